@@ -97,3 +97,33 @@ def test_a_provider_in_its_own_distribution_is_found_by_its_entry_point(wheels, 
     assert reply == "QUIET"
     assert "install chidori-openai" in no_model
     assert "Install chidori-http" in no_http
+
+
+def test_a_command_or_setting_whose_plugin_is_missing_says_what_to_install(wheels, tmp_path):
+    programs = environment_with(tmp_path, wheels["chidori_core"], wheels["chidori_cli"])
+    (tmp_path / "agent.py").write_text("import chidori\n@chidori.agent\ndef main(): return 1\n")
+    (tmp_path / "agent.ts").touch()
+    (tmp_path / "agent.star").touch()
+    env = BASE_ENV | {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://collector.test"}
+
+    for command, plugin, code in [
+        ("serve", "server", 1),
+        ("debug", "debugger", 1),
+        ("holdings last", "agents", 1),
+        ("branches last", "agents", 1),
+        ("rollback last", "agents", 1),
+        ("init new -t chat --lang ts", "typescript", 1),
+        ("run agent.ts", "typescript", 1),
+        ("run agent.star", "starlark", 1),
+        ("run agent.py", "otel", 0),
+    ]:
+        done = subprocess.run(
+            [programs / "chidori", *command.split()],
+            cwd=tmp_path,
+            env=env,
+            text=True,
+            capture_output=True,
+        )
+
+        assert f"Install chidori-{plugin}." in done.stderr, command
+        assert done.returncode == code, command

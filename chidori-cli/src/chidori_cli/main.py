@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 import chidori
+from chidori_cli.missing import check_plugins
 from chidori_cli.terminal.text import say
 
 __all__ = ["main"]
@@ -66,6 +67,8 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] in _RUN_AGENTS and not ctx.resilient_parsing:
             chidori.head_start(breakpoints=True)
+        if not ctx.resilient_parsing:
+            check_plugins(args[0], exists=self.get_command(ctx, args[0]) is not None)
         return super().resolve_command(ctx, args)
 
     def main(self, *args: Any, **options: Any) -> Any:
