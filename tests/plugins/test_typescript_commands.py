@@ -48,7 +48,7 @@ def test_the_worker_template_saves_a_note_and_has_types_for_editors(project):
 
 
 def test_init_names_the_plugin_that_a_language_needs(project, monkeypatch):
-    monkeypatch.setattr("importlib.metadata.entry_points", lambda group: [])
+    monkeypatch.setattr("sys.path", [])
 
     result = CliRunner().invoke(init, [str(project.dir), "--lang", "ts", "-t", "chat"])
 

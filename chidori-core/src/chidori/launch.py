@@ -10,7 +10,8 @@ import sys
 from collections.abc import Mapping
 
 # Every agent needs the API, so it is imported once, before any fork.
-_START = "import chidori.api; from chidori.worker.template import main; main()"
+# The collector would only walk the same fresh modules over and over.
+_START = "import gc; gc.disable(); import chidori.api, chidori.worker.template as t; t.main()"
 
 
 class Launch:

@@ -39,6 +39,7 @@ def _fork_on_request(descriptor: int, *, patched: bool) -> None:
     requests = socket.socket(fileno=descriptor)
     children: dict[int, bytes] = {}
     gc.freeze()
+    gc.enable()
     while True:
         role, descriptors, _, _ = socket.recv_fds(requests, 1, 2)
         if not role:

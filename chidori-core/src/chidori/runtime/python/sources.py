@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import importlib.metadata
 import importlib.util
 import os
 import re
@@ -56,6 +55,10 @@ def needs_of(source: Source) -> Needs:
 
 
 def versions_of(packages: frozenset[str]) -> dict[str, str]:
+    if not packages:
+        return {}
+    import importlib.metadata
+
     versions = {}
     owners = None
     for package in sorted(packages):
