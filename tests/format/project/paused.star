@@ -1,0 +1,2 @@
+def agent():
+    return [prompt("Write a draft."), input("Send it?")]
