@@ -9,6 +9,7 @@ import pytest
 
 from support.model_server import ModelServer, Reply, Status, ToolCall
 from support.project import wait_until
+from support.server import Server
 from support.terminal import at_terminal
 
 
@@ -198,3 +199,17 @@ def test_a_new_turn_does_not_repeat_the_effects_of_earlier_messages(project):
     stopped = project.cli("chat", "agent.py", "--trusted", input="tea\nmug\npot\n", code=1)
     assert "tool:order already ran" in stopped.stderr
     assert project.tally() == ["tea"]
+
+
+def test_the_built_in_chat_is_not_taken_for_a_detached_agent(project, model):
+    model.script("A1")
+    project.cli("chat", input="Q1\n")
+
+    with Server(project) as server:
+        assert server.get("/agents/detached").json["agents"] == []
+
+
+def test_an_agent_that_is_named_like_the_built_in_chat_still_shows_its_traceback(project):
+    project.agent("@chidori.agent\ndef main(messages):\n    1 / 0", "chat.py")
+
+    assert 'chat.py", line 4' in project.cli("chat", "chat.py", input="Q1\n").stderr

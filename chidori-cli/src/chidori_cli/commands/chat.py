@@ -23,7 +23,7 @@ from chidori_cli.terminal.keyboard import PROMPT, Keyboard
 from chidori_cli.terminal.text import inert, say
 
 _EXITS = ("exit", "quit", ":q")
-_BUILT_IN = Path(".chidori/agents/chat.py")
+_BUILT_IN = Path(".chidori/built-in/chat.py")
 _LABEL = "assistant> "
 
 
@@ -114,7 +114,7 @@ class _Chat:
             self._denials = len(view.denials)
             return self._show_reply(view.output)
         elif view.ended:
-            report_failure(view.error, view.traceback if self._agent.name != "chat.py" else None)
+            report_failure(view.error, None if _is_built_in(self._agent) else view.traceback)
         else:
             raise chidori.Conflict(
                 f"The turn is waiting for: {view.waiting_for}. {self.how_to_resume()}"
@@ -159,7 +159,7 @@ class _Chat:
 
     def how_to_resume(self) -> str:
         assert self.run is not None
-        file = [] if self._agent.match(str(_BUILT_IN)) else [os.path.relpath(self._agent)]
+        file = [] if _is_built_in(self._agent) else [os.path.relpath(self._agent)]
         return f"Continue with: {shlex.join(['chidori', 'chat', *file, '--resume', self.run.id])}"
 
 
@@ -213,7 +213,7 @@ async def chat(
             await engine.check(agent := file.absolute())
         elif run_id is not None:
             agent = folder.absolute() / ((await engine.recording(run_id)).view.agent or "")
-            source = "recorded" if agent.match(str(_BUILT_IN)) else source
+            source = "recorded" if _is_built_in(agent) else source
         else:
             agent = _install_built_in(folder)
         session = _Chat(engine, agent, speaker, {"model": model, "budget": budget})
@@ -228,6 +228,11 @@ async def chat(
                 await session.turn(line)
         if session.run is not None:
             say(session.how_to_resume())
+
+
+def _is_built_in(agent: Path) -> bool:
+    """Stored chats may name a copy in another of Chidori's folders."""
+    return agent.match(".chidori/*/chat.py")
 
 
 def _install_built_in(folder: Path) -> Path:
