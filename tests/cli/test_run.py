@@ -54,7 +54,7 @@ def test_every_form_of_input_combines_and_later_keys_win(project):
         (["-i", "novalue"], 1, "is not KEY=VALUE"),
         (["-i", "{'a': 1}"], 1, "not valid JSON"),
         (["-i", "@missing.json"], 1, "Cannot read missing.json"),
-        (["-i", '{"a":' + "[" * 50_000], 1, "nested too deeply"),
+        (["-i", "@deep.json"], 1, "nested too deeply"),
         (["-i", '{"a":' + "[" * 200 + "]" * 200 + "}"], 1, "nested more than 100 deep"),
         (["--trusted", "--untrusted"], 2, "cannot be used together"),
     ],
@@ -62,6 +62,7 @@ def test_every_form_of_input_combines_and_later_keys_win(project):
 )
 def test_bad_arguments_get_a_message_and_start_no_run(project, args, code, words):
     project.agent(ECHO)
+    project.write("deep.json", '{"a":' + "[" * 1_000_000)
 
     stderr = project.cli("run", "agent.py", *args, code=code).stderr
 
