@@ -1,0 +1,3 @@
+def square(number = 0):
+    """Square a number."""
+    return number * number
