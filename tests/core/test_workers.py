@@ -63,6 +63,81 @@ async def test_a_run_that_hangs_dies_or_hoards_fails_alone(project, statement, w
     assert project.tally() == ["started"]
 
 
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [("while True: pass", "without waiting for anything"), ("os._exit(1)", "process died")],
+)
+async def test_of_runs_that_move_at_the_same_moment_only_the_culprit_fails(
+    project, statement, words
+):
+    project.env["CHIDORI_TURN_TIMEOUT"] = "1.5"
+    project.agent(f"""
+        import os
+
+        @chidori.agent
+        async def main(bad: bool):
+            await chidori.signal("go")
+            if bad:
+                {statement}
+            return "fine"
+    """)
+    async with project.open() as engine:
+        runs = [await engine.start("agent.py", {"bad": n == 4}) for n in range(8)]
+        await asyncio.gather(*(run.settled() for run in runs))
+        await asyncio.gather(*(run.signal("go") for run in runs))
+        views = [await run.settled() for run in runs]
+
+    assert words in views.pop(4).error
+    assert [view.output for view in views] == ["fine"] * 7
+
+
+async def test_an_effect_that_used_to_be_quick_holds_up_no_other(project):
+    project.agent("""
+        import threading
+
+        barrier = threading.Barrier(8)
+        calls = []
+
+        @chidori.effect
+        def meet(wait: bool) -> int:
+            calls.append(1)
+            if wait:
+                barrier.wait(30)
+            return len(calls)
+
+        @chidori.agent
+        async def main():
+            for _ in range(20):
+                await meet(False)
+            await asyncio.gather(*(meet(True) for _ in range(8)))
+            return await meet(False)
+    """)
+
+    assert await project.output() == 29
+
+
+async def test_an_edited_agent_has_its_effects_while_a_run_of_the_old_one_waits(project):
+    source = """
+        @chidori.effect
+        def version() -> int:
+            return %d
+
+        @chidori.agent
+        async def main(wait: bool):
+            if wait:
+                await chidori.signal("go")
+            return await version()
+    """
+    async with project.open() as engine:
+        project.agent(source % 1)
+        await (old := await engine.start("agent.py", {"wait": True})).settled()
+        project.agent(source % 22)
+
+        assert await (await engine.start("agent.py", {"wait": False})).result() == 22
+        await old.signal("go")
+        assert await old.result() == 1
+
+
 async def test_a_run_whose_worker_is_killed_from_outside_carries_on(project):
     project.agent("""
         import os

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
 from chidori.api import util
 from chidori.errors import UsageError
 from chidori.worker import current
 from chidori.worker.signature import EFFECTS, ENTRIES, Signature, register
+
+if TYPE_CHECKING:
+    from chidori.worker.run import AgentRun
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -81,20 +84,11 @@ def effect(
     }
 
     async def perform(site: str | None, kwargs: dict[str, Any]) -> Any:
-        run, args = current.require(name), {"name": name, "kwargs": kwargs}
+        run, args = current.run or current.require(name), {"name": name, "kwargs": kwargs}
         told = hints | signature.version_hint() if run.spec["versions"] else hints
         if not retries:
             return signature.unpack_result(await run.call("tool", args, site, told))
-
-        def attempt() -> Awaitable[Any]:
-            nonlocal told
-            call = run.call("tool", args, site, told)
-            told = {"retries": call.ordinal} | told
-            return call
-
-        result = await util.retry(
-            attempt, attempts=retries + 1, delay=backoff, backoff=2, on=retry_on
-        )
+        result = await _retrying(run, args, site, told, retries, backoff, retry_on)
         return signature.unpack_result(result)
 
     perform.__qualname__ = name
@@ -104,6 +98,24 @@ def effect(
         return perform(current.site(name), signature.pack_arguments(args, options))
 
     return _as_tool(start, signature)
+
+
+def _retrying(
+    run: AgentRun,
+    args: dict[str, Any],
+    site: str | None,
+    hints: dict[str, Any],
+    retries: int,
+    delay: float,
+    on: util.Errors,
+) -> Awaitable[Any]:
+    def attempt() -> Awaitable[Any]:
+        nonlocal hints
+        call = run.call("tool", args, site, hints)
+        hints = {"retries": call.ordinal} | hints
+        return call
+
+    return util.retry(attempt, attempts=retries + 1, delay=delay, backoff=2, on=on)
 
 
 @overload

@@ -15,7 +15,7 @@ import uuid
 from typing import Any
 
 from chidori.errors import UsageError
-from chidori.worker.signature import Signature
+from chidori.worker.signature import REQUIRED, Signature
 from chidori.worker.typed import is_pydantic, is_record, is_union, name_of
 
 Schema = dict[str, Any]
@@ -50,7 +50,7 @@ def describe_tool(signature: Signature) -> dict[str, Any]:
     )
     parameters = builder.object(
         {name: hints.get(name, Any) for name in signature.parameters},
-        [name for name, p in signature.parameters.items() if p.default is p.empty],
+        [name for name, default in signature.parameters.items() if default is REQUIRED],
     )
     for name, schema in parameters["properties"].items():
         if note := notes.get(name):

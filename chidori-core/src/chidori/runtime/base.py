@@ -27,6 +27,8 @@ class Source:
             for name, text in sorted(files.items())
         }
         self.digest = hashlib.sha256(canonical([entry, self.hashes])).hexdigest()[:32]
+        self.key = f"{root}/{self.digest}"
+        """Tells it from every other version, and from a copy in another folder."""
 
 
 class Loss(NamedTuple):

@@ -24,51 +24,49 @@ class Channel:
         self._unsent = bytearray()
         self._loop = asyncio.get_running_loop()
         self.closed = self._closing = False
-        self.gathering = False
-        """Whether to send one pass of the loop's messages together, which suits a busy process."""
+        self._flush_is_due = self._blocked = False
         end.setblocking(False)
         self._loop.add_reader(end.fileno(), self._receive)
 
-    def send(self, message: Any) -> None:
-        if self.closed:
-            return
-        data = frame(message)
-        if self.gathering and not self._unsent:
-            self._loop.call_soon(self._send_gathered)
-        elif not self._unsent:
-            if (sent := self._try_send(data)) == len(data):
-                return
-            data = data[sent:]
-            self._loop.add_writer(self._socket.fileno(), self._send_more)
-        self._unsent += data
-
-    def _send_gathered(self) -> None:
+    def hold(self, message: Any) -> None:
+        """Keep *message* for the next `send` or `send_soon`."""
         if not self.closed:
-            del self._unsent[: self._try_send(self._unsent)]
-            if self._unsent:
-                self._loop.add_writer(self._socket.fileno(), self._send_more)
+            self._unsent += frame(message)
+
+    def send(self, message: Any) -> None:
+        self.hold(message)
+        if not self._flush_is_due:
+            self._flush()
+
+    def send_soon(self, message: Any) -> None:
+        """Send one pass of the loop's messages together, which suits a busy process."""
+        self.hold(message)
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon(self._flush)
 
     def send_last(self, message: Any) -> None:
         """Send *message*, and close once it has gone."""
         self._closing = True
         self.send(message)
-        if not self._unsent:
-            self.close()
 
-    def _send_more(self) -> None:
-        del self._unsent[: self._try_send(self._unsent)]
-        if not self._unsent:
-            self._loop.remove_writer(self._socket.fileno())
-            if self._closing:
-                self.close()
-
-    def _try_send(self, data: bytes | bytearray) -> int:
+    def _flush(self) -> None:
+        if self.closed:
+            return
         try:
-            return self._socket.send(data)
+            del self._unsent[: self._socket.send(self._unsent)]
         except BlockingIOError:
-            return 0
+            pass
         except OSError:
-            return len(data)  # The process is gone, as the reader is about to find.
+            self._unsent.clear()  # The process is gone, as the reader is about to find.
+        self._flush_is_due = blocked = bool(self._unsent)
+        if blocked and not self._blocked:
+            self._loop.add_writer(self._socket.fileno(), self._flush)
+        elif self._blocked and not blocked:
+            self._loop.remove_writer(self._socket.fileno())
+        self._blocked = blocked
+        if self._closing and not blocked:
+            self.close()
 
     def _receive(self) -> None:
         try:

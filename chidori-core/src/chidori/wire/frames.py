@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Any
 
 import orjson
 
 RECEIVE_BYTES = 65536
+
+_length = struct.Struct(">I").unpack_from
 
 
 def frame(message: Any) -> bytes:
@@ -21,11 +24,12 @@ class FrameReader:
     def feed(self, data: bytes) -> list[Any]:
         """Return the messages that *data* completes."""
         buffer = self._buffer
-        if not buffer and len(data) > 4 and int.from_bytes(data[:4]) == len(data) - 4:
+        if not buffer and len(data) > 4 and _length(data)[0] == len(data) - 4:
             return [orjson.loads(data[4:])]
         buffer += data
-        messages = []
-        while len(buffer) >= 4 and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
-            messages.append(orjson.loads(buffer[4:end]))
-            del buffer[:end]
+        messages, start, size = [], 0, len(buffer)
+        while (body := start + 4) <= size and (end := body + _length(buffer, start)[0]) <= size:
+            messages.append(orjson.loads(buffer[body:end]))
+            start = end
+        del buffer[:start]
         return messages

@@ -61,13 +61,19 @@ def pack(value: Any, fallback: Fallback | None = None, _depth: int = 0) -> Any:
         packed = {}
         for key, item in value.items():
             if type(key) is not str or key in _TAGS or (not key.isascii() and pack(key) != key):
-                pairs = value.items()
-                return {"$dict": [[pack(each, fallback, _depth) for each in p] for p in pairs]}
+                return _pack_pairs(value, fallback, _depth)
             packed[key] = pack(item, fallback, _depth)
         return packed
     if kind is list or kind is tuple:
-        return [pack(item, fallback, _depth) for item in value]
+        items = []
+        for item in value:
+            items.append(pack(item, fallback, _depth))
+        return items
     return _pack_rare(value, fallback, _depth)
+
+
+def _pack_pairs(value: dict[Any, Any], fallback: Fallback | None, depth: int) -> Any:
+    return {"$dict": [[pack(each, fallback, depth) for each in pair] for pair in value.items()]}
 
 
 def _pack_rare(value: Any, fallback: Fallback | None, depth: int) -> Any:
@@ -113,7 +119,7 @@ def _too_long() -> ValueRefused:
 
 def unpack(value: Any) -> Any:
     """Return a fresh Python value for the packed *value*."""
-    return _convert(value, _TAGS)
+    return _convert(value, _TAGS) if type(value) in _CONTAINERS else value
 
 
 def plain(value: Any) -> Any:
@@ -122,19 +128,23 @@ def plain(value: Any) -> Any:
 
 
 def _convert(value: Any, tags: Mapping[str, Callable[[Any], Any]]) -> Any:
+    # A comprehension would cost a call, and make every use of `tags` slower.
     kind = type(value)
     if kind is dict:
         if len(value) == 1:
-            ((key, inner),) = value.items()
+            (key,) = value
             if key in tags:
-                return tags[key](inner)
-        return {
-            key: _convert(item, tags) if type(item) in _CONTAINERS else item
-            for key, item in value.items()
-        }
-    if kind is list:
-        return [_convert(item, tags) if type(item) in _CONTAINERS else item for item in value]
-    return value
+                return tags[key](value[key])
+        places = value.items()
+    elif kind is list:
+        places = enumerate(value)
+    else:
+        return value
+    fresh = value.copy()
+    for place, item in places:
+        if type(item) in _CONTAINERS:
+            fresh[place] = _convert(item, tags)
+    return fresh
 
 
 def canonical(value: Any) -> bytes:

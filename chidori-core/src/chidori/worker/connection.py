@@ -6,13 +6,13 @@ import os
 import select
 import socket
 import threading
-from collections.abc import Iterator
 from time import monotonic  # Imported before the clock is patched, so it is the real one.
 from typing import Any
 
 from chidori.wire.frames import RECEIVE_BYTES, FrameReader, frame
 
 _BRISK_SECONDS = 0.0005
+_BRISK_MESSAGES = 4
 
 
 class Connection:
@@ -20,35 +20,56 @@ class Connection:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
         self._sending = threading.Lock()
-        self._messages = self._receive()
+        self._reader = FrameReader()
+        self._poller = select.poll()
+        self._poller.register(self._socket, select.POLLIN)
+        self._held: list[bytes] = []
+        self._unread: list[Any] = []
+        self._brisk = 0
+        """How many messages in a row have come singly, each soon after the one before."""
+
+    def hold(self, message: Any) -> None:
+        """Keep *message* for the next `send` or `flush`."""
+        self._held.append(frame(message))
 
     def send(self, message: Any) -> None:
         data = frame(message)
         with self._sending:
+            self._held.append(data)
+            self.flush()
+
+    def flush(self) -> None:
+        if self._held:
+            data, self._held = b"".join(self._held), []
             try:  # noqa: SIM105 (contextlib.suppress is slow for this path)
                 self._socket.sendall(data)
             except ConnectionError:
                 pass  # The engine has gone, as the next receive will find.
 
-    def __iter__(self) -> Iterator[Any]:
-        return self._messages
+    def receive_one(self) -> Any:
+        """Return the next message, or None if the connection is closed."""
+        first, *self._unread = self.receive() or [None]
+        return first
 
-    def _receive(self) -> Iterator[Any]:
-        reader = FrameReader()
-        poller = select.poll()
-        poller.register(self._socket, select.POLLIN)
-        brisk = False
+    def receive(self) -> list[Any]:
+        """Wait for messages, and return all that have come. There are none once it is closed."""
+        if self._unread:
+            messages, self._unread = self._unread, []
+            return messages
+        # Waking a sleeping CPU costs more than a turn does. So while one run's messages follow
+        # each other closely, stay awake for the next, giving way to any other work. Messages that
+        # come together show that the engine is busy, and has better uses for the CPU.
+        deadline = monotonic() + _BRISK_SECONDS
+        if self._brisk >= _BRISK_MESSAGES:
+            while not self._poller.poll(0) and monotonic() < deadline:
+                os.sched_yield()
         try:
-            while True:
-                # Waking a sleeping CPU costs more than a turn does. So while messages follow
-                # each other closely, stay awake for the next, giving way to any other work.
-                deadline = monotonic() + _BRISK_SECONDS
-                while brisk and not poller.poll(0) and monotonic() < deadline:
-                    os.sched_yield()
-                if not (data := self._socket.recv(RECEIVE_BYTES)):
-                    break
-                brisk = monotonic() < deadline
-                yield from reader.feed(data)
+            while data := self._socket.recv(RECEIVE_BYTES):
+                if messages := self._reader.feed(data):
+                    brisk = len(messages) == 1 and monotonic() < deadline
+                    self._brisk = self._brisk + 1 if brisk else 0
+                    return messages
         except ConnectionError:
             pass
         self._socket.close()
+        return []

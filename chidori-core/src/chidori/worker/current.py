@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import sys
 from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
@@ -59,8 +60,8 @@ def require(what: str) -> AgentRun:
 
 
 def site(what: str) -> str | None:
-    """Return the user's line that is calling *what*."""
-    return require(what).project.user_line() or _caller.get()
+    """Return the user's line that is calling *what*, the function of ours that asks."""
+    return (run or require(what)).project.user_line(sys._getframe(2)) or _caller.get()
 
 
 def located(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -102,13 +103,19 @@ def caller() -> str | None:
     return _caller.get()
 
 
-@contextlib.contextmanager
-def outside(*, keep_guard: bool = False) -> Iterator[None]:
-    """Give the enclosed code the real clock, randomness and files."""
-    global run, guarded
-    before = run, guarded
-    run, guarded = None, guarded if keep_guard else None
-    try:
-        yield
-    finally:
-        run, guarded = before
+class outside:
+    """Gives the enclosed code the real clock, randomness and files."""
+
+    __slots__ = ("_before", "_keep_guard")
+
+    def __init__(self, *, keep_guard: bool = False) -> None:
+        self._keep_guard = keep_guard
+
+    def __enter__(self) -> None:
+        global run, guarded
+        self._before = run, guarded
+        run, guarded = None, guarded if self._keep_guard else None
+
+    def __exit__(self, *_: object) -> None:
+        global run, guarded
+        run, guarded = self._before

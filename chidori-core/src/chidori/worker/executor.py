@@ -3,6 +3,9 @@
 The engine opens *lanes* to it, each served by a thread. A plain function runs on its lane's
 thread, so a request wakes the very thread that does the work. Async functions share one event
 loop, and so can share connection pools.
+
+Functions that were quick the last time may come in a *burst*, and run one after another. Those of
+a burst that have not started after a moment are handed back, to be given a lane each.
 """
 
 from __future__ import annotations
@@ -12,11 +15,14 @@ import atexit
 import importlib
 import inspect
 import os
+import queue
 import signal
 import socket
 import sys
 import threading
-from collections.abc import Awaitable
+import time
+from collections import deque
+from collections.abc import Awaitable, Iterator
 from typing import Any
 
 from chidori.errors import UsageError
@@ -24,6 +30,9 @@ from chidori.wire.messages import Outcome
 from chidori.worker import current, failures, project
 from chidori.worker.connection import Connection
 from chidori.worker.signature import EFFECTS, Signature
+
+_QUICK_SECONDS = 0.0002
+_BURST_SECONDS = 0.005
 
 
 def serve(descriptor: int, options: dict[str, Any]) -> None:
@@ -43,6 +52,16 @@ def serve(descriptor: int, options: dict[str, Any]) -> None:
     sys.stdout.flush()
 
 
+def _drain(orders: deque[Any]) -> Iterator[Any]:
+    """Two threads may drain one deque, and each order goes to just one of them."""
+    while True:
+        try:
+            order = orders.popleft()
+        except IndexError:
+            return
+        yield order
+
+
 class _Executor:
     def __init__(self, source: project.Project) -> None:
         self.running: dict[int, asyncio.Task[None] | None] = {}
@@ -50,13 +69,34 @@ class _Executor:
         self._effects: dict[tuple[str, str], Signature] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._setting_up = threading.Lock()
+        self._bursts: queue.SimpleQueue[tuple[float, Connection, deque[Any]]] = queue.SimpleQueue()
+        self._watching = threading.Lock()
 
     def serve_lane(self, lane: Connection) -> None:
-        for kind, request, *details in lane:
-            if kind == "run":
-                self._run(lane, request, *details)
-            elif self._loop is not None:
-                self._loop.call_soon_threadsafe(self._cancel, request)
+        while messages := lane.receive():
+            for kind, body in messages:
+                if kind == "cancel":
+                    if self._loop is not None:
+                        self._loop.call_soon_threadsafe(self._cancel, body)
+                elif len(body) == 1:
+                    self._run(lane, *body[0])
+                else:
+                    self._run_burst(lane, deque(body))
+
+    def _run_burst(self, lane: Connection, orders: deque[Any]) -> None:
+        if self._watching.acquire(blocking=False):
+            threading.Thread(target=self._hand_back_late_orders, daemon=True).start()
+        self._bursts.put((time.monotonic() + _BURST_SECONDS, lane, orders))
+        for order in _drain(orders):
+            self._run(lane, *order)
+
+    def _hand_back_late_orders(self) -> None:
+        while True:
+            deadline, lane, orders = self._bursts.get()
+            if orders:
+                time.sleep(max(0, deadline - time.monotonic()))
+            for request, *_ in _drain(orders):
+                lane.send(["unstarted", request, None])
 
     def _run(
         self, lane: Connection, request: int, module: str, name: str, args: Any, key: str
@@ -66,6 +106,7 @@ class _Executor:
             current.EffectContext(key, lambda record: lane.send(["log", request, record]))
         )
         outcome: Outcome
+        began = time.monotonic()
         try:
             effect = self._effects.get((module, name)) or self._load(module, name)
             result = effect.function(**effect.unpack_arguments(args))
@@ -77,7 +118,8 @@ class _Executor:
         except BaseException as error:
             outcome = {"error": failures.capture(error)}
         del self.running[request]
-        lane.send(["done", request, outcome])
+        quick = time.monotonic() - began < _QUICK_SECONDS
+        lane.send(["quick" if quick else "done", request, outcome])
 
     async def _finish(
         self, lane: Connection, request: int, effect: Signature, result: Awaitable[Any]

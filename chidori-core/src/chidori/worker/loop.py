@@ -8,6 +8,7 @@ way in every process. This order is part of the journal's format.
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import sys
 import traceback
 from collections import deque
@@ -38,6 +39,20 @@ class Task(_Numbered, asyncio.Task[Any]):
         self.number = loop.scheduler.next_number()
         name = options.pop("name", None) or f"Task-{self.number}"
         super().__init__(coro, loop=loop, name=name, **options)
+
+
+class _Handle(asyncio.Handle):
+    """Leaves out what asyncio's constructor does for its debug mode."""
+
+    __slots__ = ()
+    _repr = _source_traceback = None
+
+    def __init__(self, callback: Any, args: Any, loop: RunLoop, context: Any) -> None:
+        self._context = contextvars.copy_context() if context is None else context
+        self._loop = loop
+        self._callback = callback
+        self._args = args
+        self._cancelled = False
 
 
 class Timer(asyncio.TimerHandle):
@@ -77,12 +92,15 @@ class RunLoop(asyncio.AbstractEventLoop):
 
     def run_forever(self) -> None:
         self._require_startable()
-        strand, ready, passes = self.scheduler.executing, self.ready, 0
+        scheduler = self.scheduler
+        strand, ready, passes = scheduler.executing, self.ready, 0
         self._running = True
         asyncio._set_running_loop(self)
         try:
             while True:
-                for _ in range(len(ready)):
+                due = len(ready)
+                while due:
+                    due -= 1
                     handle = ready.popleft()
                     if not handle._cancelled:
                         handle._run()
@@ -91,10 +109,11 @@ class RunLoop(asyncio.AbstractEventLoop):
                 passes += 1
                 if not ready:
                     passes = 0
-                    self._rest(strand, None)
-                elif self.scheduler.closed:
+                    if scheduler.runnable or not scheduler.deliver_in_place(self):
+                        self._rest(strand, None)
+                elif scheduler.closed:
                     raise RunClosed
-                elif passes % POLLS_PER_NAP == 0 and self.scheduler.awaits_anything():
+                elif passes % POLLS_PER_NAP == 0 and scheduler.awaits_anything():
                     self._rest(strand, strands.nap_after(passes))
         finally:
             self._running = self._stopping = False
@@ -148,7 +167,7 @@ class RunLoop(asyncio.AbstractEventLoop):
     def call_soon(  # type: ignore[override]
         self, callback: Callable[..., object], *args: Any, context: Any = None
     ) -> asyncio.Handle:
-        handle = asyncio.Handle(callback, args, self, context)
+        handle = _Handle(callback, args, self, context)
         self.ready.append(handle)
         if self.sleeper is not None:
             self.sleeper.wake()
@@ -192,8 +211,8 @@ class RunLoop(asyncio.AbstractEventLoop):
     def set_default_executor(self, executor: Any) -> None:
         self._executor = executor
 
-    def get_debug(self) -> bool:
-        return False
+    # Every future asks. This answers False with no Python frame.
+    get_debug = staticmethod(bool)
 
     def _ignore(self, *args: Any) -> Any:
         """A run is sent no process signals, and asyncio's debug mode watches the real clock."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
@@ -19,6 +20,8 @@ _INSTALLED = tuple({os.path.join(prefix, "") for prefix in (sys.prefix, sys.base
 _OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _STARTING_PATH = list(sys.path)
 
+_bytecode_path = functools.lru_cache(1024)(importlib.util.cache_from_source)
+
 
 def is_chidori(filename: str) -> bool:
     return filename.startswith(_OWN_CODE)
@@ -33,9 +36,10 @@ class Project:
         self._prefix = os.path.join(root, "")
         self._entry = entry
         stem = os.path.splitext(entry)[0]
-        taken = not stem.isidentifier() or stem in sys.stdlib_module_names or stem in sys.modules
+        in_use = stem in sys.modules and stem not in importer.modules
+        taken = not stem.isidentifier() or stem in sys.stdlib_module_names or in_use
         self.entry_module = "__agent__" if taken else stem
-        self._code: dict[tuple[str, str], CodeType] = {}
+        self._code: dict[tuple[str, str], tuple[CodeType, Any]] = {}
         self._names: dict[str, str] = {}
         # A virtual environment is often inside the project. A project under /usr is not in one.
         self._not_data = tuple(
@@ -46,6 +50,25 @@ class Project:
 
     def import_entry(self) -> ModuleType:
         return importlib.import_module(self.entry_module)
+
+    def execute_entry(self) -> ModuleType:
+        """As `import_entry`, for a new run: there is nothing to search, and no thread to race."""
+        name = self.entry_module
+        if name in sys.modules:
+            return self.import_entry()
+        spec: Any = self._spec(name, self._entry, self.files[self._entry], importer)
+        module = sys.modules[name] = ModuleType(name)
+        module.__spec__, module.__loader__, module.__package__ = spec, spec.loader, ""
+        vars(module).update(__file__=spec.origin, __cached__=spec.cached)
+        spec._initializing = True
+        try:
+            importer.exec_module(module)
+        except BaseException:
+            sys.modules.pop(name, None)
+            raise
+        finally:
+            spec._initializing = False
+        return sys.modules[name]
 
     def owns(self, filename: str) -> bool:
         return filename in self._names
@@ -74,10 +97,7 @@ class Project:
         )
         for name in names:
             if (text := self._text(name)) is not None:
-                spec = importlib.machinery.ModuleSpec(
-                    module, loader, origin=self._prefix + name, loader_state=(name, text)
-                )
-                spec.has_location = True
+                spec = self._spec(module, name, text, loader)
                 if name.endswith("/__init__.py"):
                     spec.submodule_search_locations = [self._prefix + base]
                 return spec
@@ -87,19 +107,27 @@ class Project:
             return spec
         return None
 
+    def _spec(
+        self, module: str, name: str, text: str, loader: Any
+    ) -> importlib.machinery.ModuleSpec:
+        origin = self._prefix + name
+        spec = importlib.machinery.ModuleSpec(
+            module, loader, origin=origin, loader_state=(name, text)
+        )
+        spec.has_location = True
+        spec.cached = _bytecode_path(origin)
+        return spec
+
     def execute(self, module: ModuleType, name: str, text: str) -> None:
         filename = self._prefix + name
         if (name, text) not in self._code:
-            self._code[name, text] = compile(text, filename, "exec", dont_inherit=True)
+            code = compile(text, filename, "exec", dont_inherit=True)
+            # With no modification time, linecache never swaps these lines for the disk's.
+            lines = len(text), None, [f"{x}\n" for x in text.split("\n")], filename
+            self._code[name, text] = code, lines
             self._names[filename] = name
-        # With no modification time, linecache never swaps these lines for the disk's.
-        linecache.cache[filename] = (
-            len(text),
-            None,
-            [f"{x}\n" for x in text.split("\n")],
-            filename,
-        )
-        exec(self._code[name, text], module.__dict__)
+        code, linecache.cache[filename] = self._code[name, text]
+        exec(code, module.__dict__)
 
     def _text(self, name: str) -> str | None:
         if name in self.files:

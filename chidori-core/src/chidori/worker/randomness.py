@@ -20,17 +20,21 @@ class Randomness:
     """
 
     def __init__(self, seeds: list[tuple[int, str]]) -> None:
-        self._seeds = dict(seeds)
+        self.deliveries = 0
+        """How many the run has had. The stream follows it only when something is drawn."""
+        self._seeds = seeds
         self._seed = b""
         self._delivery = 0
         self._draws = 0
         self._generator: random.Random | None = None
         self._seeded_by_agent = False
 
-    def next_delivery(self) -> None:
-        if self._delivery in self._seeds:
-            self._seed = self._seeds[self._delivery].encode()
-        self._delivery += 1
+    def _catch_up(self) -> None:
+        if self._delivery == self.deliveries:
+            return
+        begun = {first: seed for first, seed in self._seeds if first < self.deliveries}
+        self._seed = begun[max(begun)].encode() if begun else b""
+        self._delivery = self.deliveries
         self._draws = 0
         if not self._seeded_by_agent:
             self._generator = None
@@ -38,11 +42,13 @@ class Randomness:
     def draw(self, size: int) -> bytes:
         if size < 0:
             raise ValueError("negative argument not allowed")
+        self._catch_up()
         self._draws += 1
         return self._derive(b"%d/%d" % (self._delivery, self._draws), size)
 
     def generator(self, method: str) -> random.Random:
         """Return what stands behind the `random` module's functions."""
+        self._catch_up()
         # After `random.seed(42)` the agent expects that seed's sequence, across awaits too.
         self._seeded_by_agent |= method in ("seed", "setstate")
         if self._generator is None:
@@ -52,6 +58,7 @@ class Randomness:
     def seed_numpy(self) -> None:
         """Seed NumPy's global generator, which took real entropy when it was imported."""
         if (module := sys.modules.get("numpy.random")) is not None:
+            self._catch_up()
             module.seed(int.from_bytes(self._derive(b"numpy", 4)))
 
     def _derive(self, label: bytes, size: int) -> bytes:

@@ -28,29 +28,28 @@ class Reads:
         self.unreported: list[Read] = []
         self.environment_edits: dict[str, str | None] = {}
         self._known: dict[tuple[str, str], Any] = {}
-        self._fresh: set[tuple[str, str]] = set()
-        self._live = False
+        self.fresh: set[tuple[str, str]] = set()
+        """What has been read since the latest delivery."""
+        self.live = False
 
-    def next_delivery(self, recorded: list[Read] | None, live: bool) -> None:
-        self._live = live
-        if self._fresh:
-            self._fresh = set()
+    def next_delivery(self, recorded: list[Read] | None) -> None:
+        self.fresh = set()
         for kind, name, value in recorded or ():
             self._known[kind, unpack(name)] = value
-            self._fresh.add((kind, unpack(name)))
+            self.fresh.add((kind, unpack(name)))
 
     def has(self, kind: str, name: str) -> bool:
         return (kind, name) in self._known
 
     def read(self, kind: str, name: str, really_read: Callable[[], Any]) -> Any:
         key = kind, name
-        if key not in self._known or (self._live and key not in self._fresh):
+        if key not in self._known or (self.live and key not in self.fresh):
             with current.outside():
                 value = pack(really_read())
             if key not in self._known or self._known[key] != value:
                 self._known[key] = value
                 self.unreported.append((kind, pack(name), value))
-            self._fresh.add(key)
+            self.fresh.add(key)
         return unpack(self._known[key])
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import inspect
+from collections import deque
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Protocol
@@ -22,7 +24,7 @@ from chidori.wire.messages import (
 )
 from chidori.worker import clock, current, failures, signature
 from chidori.worker.loop import Future, RunLoop, Timer
-from chidori.worker.process_state import ProcessState
+from chidori.worker.process_state import fresh_state
 from chidori.worker.project import Project, importer
 from chidori.worker.randomness import Randomness
 from chidori.worker.reads import Reads
@@ -64,10 +66,11 @@ def _is_held_up(sleeper: Sleeper) -> bool:
 
 
 class AgentRun:
-    def __init__(self, project: Project, spec: RunSpec) -> None:
+    def __init__(self, project: Project, spec: RunSpec, progress: Callable[[], None]) -> None:
+        """*progress* is called between deliveries that came together."""
         self.project = project
         self.spec = spec
-        self.scheduler = Scheduler(self._spin, lambda: bool(self._waiting))
+        self.scheduler = Scheduler(self._spin, lambda: bool(self._waiting), self._deliver_in_place)
         self.loop = RunLoop(self.scheduler)  # type: ignore[abstract]
         self.randomness = Randomness(spec["seeds"])
         self.reads = Reads()
@@ -76,12 +79,14 @@ class AgentRun:
         """The bodies of steps that have no result yet, by ordinal."""
         self._modules: dict[str, ModuleType] = {}
         self._waiting: dict[int, Receiver] = {}
+        self._backlog: deque[Delivery] = deque()
+        self._progress = progress
         self._ordinal = 0
         self._issued: list[Issued] = []
         self._cancels: list[int] = []
         self._outcome: Outcome | None = None
         self._main: asyncio.Task[Any] | None = None
-        self._process_state = ProcessState()
+        self._process_state = fresh_state()
         self._daemon_wakes = 0
         """How many of the latest deliveries, in a row, were timers of daemon threads."""
 
@@ -92,7 +97,7 @@ class AgentRun:
     ) -> _CallFuture:
         """Issue a call with packed *args*, and return a future of its packed result."""
         future = _CallFuture(loop=asyncio._get_running_loop() or self.loop)
-        future.number = self.scheduler.next_number()
+        future.number = self.scheduler.count = self.scheduler.count + 1
         future.run = self
         future.ordinal = self.issue(future, function, args, site, hints)
         return future
@@ -127,19 +132,24 @@ class AgentRun:
 
     # Called by the worker.
 
-    def deliver(self, deliveries: list[Delivery], live: bool, progress: Callable[[], None]) -> Turn:
-        self.live = live
+    def deliver(self, deliveries: list[Delivery], live: bool) -> Turn:
+        self.live = self.reads.live = live
         self._issued = []
         turn: Turn = {"calls": self._issued}
+        backlog = self._backlog
+        backlog += deliveries
         self._enter()
         try:
-            for index, delivery in enumerate(deliveries):
-                if self._is_over() or not self._accept(*delivery):
-                    turn["stuck"] = index
+            while backlog:
+                kind, number, time, value, reads = backlog.popleft()
+                is_over = self._outcome is not None and self._is_over()
+                if is_over or not self._accept(kind, number, time, value, reads):
+                    turn["stuck"] = len(deliveries) - len(backlog) - 1
+                    backlog.clear()
                     break
-                if index:
-                    progress()
                 self.scheduler.run_until_idle()
+                if backlog:
+                    self._progress()
         finally:
             self._leave()
         if self._cancels:
@@ -200,6 +210,8 @@ class AgentRun:
                 loop.ready.clear()
                 loop.tasks.clear()
             self._waiting.clear()
+            self._main = None
+            self._process_state.release()
         finally:
             self._leave()
             importer.activate(self.project, {})
@@ -217,9 +229,10 @@ class AgentRun:
     def _accept(self, kind: int, number: int, time: float, value: Any, reads: Any) -> bool:
         self.scheduler.now = time
         daemon_wakes, self._daemon_wakes = self._daemon_wakes, 0
-        self.randomness.next_delivery()
-        self.reads.next_delivery(reads, self.live)
-        if kind in (RESULT, ERROR):
+        self.randomness.deliveries += 1
+        if reads or self.reads.fresh:
+            self.reads.next_delivery(reads)
+        if kind == RESULT or kind == ERROR:  # noqa: SIM109 (a tuple would be built each time)
             future = self._waiting.pop(number, None)
             if future is None:
                 return False
@@ -245,6 +258,18 @@ class AgentRun:
             sleeper.wake()
         return True
 
+    def _deliver_in_place(self, loop: RunLoop) -> bool:
+        """Spare a replay two switches of stack for each result. The order is the same."""
+        if not self._backlog or self._outcome is not None:
+            return False
+        kind, number, time, value, reads = self._backlog[0]
+        future = self._waiting.get(number)
+        if kind != RESULT or type(future) is not _CallFuture or future._loop is not loop:
+            return False
+        self._backlog.popleft()
+        self._progress()
+        return self._accept(kind, number, time, value, reads)
+
     def _is_over(self) -> bool:
         """As a program does, the run waits for the threads that are not daemons."""
         return not (
@@ -265,10 +290,10 @@ class AgentRun:
         try:
             # A module's top level and a plain function may start a loop of their own.
             with no_running_loop():
-                entry = signature.find_entry(self.project.import_entry())
+                entry = signature.find_entry(self.project.execute_entry())
                 check_only = self.spec["check_only"]
                 result = None if check_only else entry.function(**entry.unpack_arguments(input))
-            output = await entry.output_of(result)
+            output = entry.pack_output(await result if inspect.isawaitable(result) else result)
         except (RunClosed, GeneratorExit):
             raise
         except BaseException as error:
@@ -285,7 +310,8 @@ class AgentRun:
                     task.cancel()
 
     def _deadlock(self) -> UsageError:
-        blocked_at = self.scheduler.main.stack.gr_frame
+        stack = self.scheduler.main.stack
+        blocked_at = None if stack is None else stack.gr_frame
         site = (blocked_at and self.project.user_line(blocked_at)) or "The agent"
         awaited: Any = self._main.get_coro() if self._main else None
         while self.loop.sleeper and (frame := getattr(awaited, "cr_frame", None)) is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import os
 import pkgutil
 import resource
 import sys
@@ -26,6 +27,7 @@ from chidori.worker.connection import Connection
 from chidori.worker.run import AgentRun, finalise_generator
 
 _PROGRESS_SECONDS = 0.05
+_HOLD_SECONDS = 0.001
 
 
 def patch_world() -> None:
@@ -41,7 +43,7 @@ def patch_world() -> None:
     threads.install()
 
 
-def serve(engine: Connection, options: dict[str, Any]) -> None:
+def serve(engine: Connection, options: dict[str, Any], tally: int | None) -> None:
     project.install()
     project.exempt_installed_imports()
     console.install(lambda active: engine.send(["debugger", active]))
@@ -56,31 +58,72 @@ def serve(engine: Connection, options: dict[str, Any]) -> None:
 
         confinement.confine()
     guard.install()
+    # Most of what a run allocates is freed when it ends, if it has not been promoted by then.
+    gc.set_threshold(10_000)
+    _Runs(engine, tally).serve()
 
-    last_sign = 0.0
 
-    def show_progress() -> None:
-        """Tell the engine's watchdog that a long replay is many turns, not one endless one."""
-        nonlocal last_sign
-        if monotonic() - last_sign > _PROGRESS_SECONDS:
-            last_sign = monotonic()
-            engine.send(["progress", None])
+class _Runs:
+    """Answers the requests that came together with one write.
 
-    projects: dict[str, project.Project] = {}
-    runs: dict[int, AgentRun] = {}
-    for message in engine:
+    While replies are held back, the engine cannot tell from them which run hangs or has crashed.
+    So their count is the offset of *tally*, a read-only file that the engine has open too.
+    """
+
+    def __init__(self, engine: Connection, tally: int | None) -> None:
+        self._engine = engine
+        self._tally = tally
+        self._projects: dict[str, project.Project] = {}
+        self._runs: dict[int, AgentRun] = {}
+        self._replies = 0
+        self._silent_since = 0.0
+
+    def serve(self) -> None:
+        while messages := self._engine.receive():
+            self._silent_since = monotonic()
+            for message in messages:
+                if (reply := self._answer(message)) is None:
+                    continue
+                self._engine.hold(reply)
+                self._replies += 1
+                if (
+                    message is messages[-1]
+                    or self._tally is None
+                    or monotonic() - self._silent_since > _HOLD_SECONDS
+                ):
+                    self._flush()
+                else:
+                    os.lseek(self._tally, self._replies, os.SEEK_SET)
+            self._engine.flush()
+
+    def _answer(self, message: list[Any]) -> list[Any] | None:
         match message:
             case ["deliver", session, deliveries, live]:
-                engine.send(["turn", runs[session].deliver(deliveries, live, show_progress)])
-            case ["compute", session, ordinal]:
-                engine.send(["computed", runs[session].compute(ordinal)])
-            case ["source", digest, root, entry, files]:
-                projects[digest] = project.Project(root, entry, files)
+                if len(deliveries) > 1:
+                    self._flush()
+                return ["turn", self._runs[session].deliver(deliveries, live)]
             case ["open", session, digest, spec]:
-                runs[session] = AgentRun(projects[digest], spec)
+                self._runs[session] = AgentRun(self._projects[digest], spec, self._show_progress)
             case ["close", session]:
-                runs.pop(session).close()
-                engine.send(["closed", None])
+                # It has a reply because the agent's clean-up code can hang too.
+                self._runs.pop(session).close()
+                return ["closed", None]
+            case ["compute", session, ordinal]:
+                self._flush()
+                return ["computed", self._runs[session].compute(ordinal)]
+            case ["source", digest, root, entry, files]:
+                self._projects[digest] = project.Project(root, entry, files)
+        return None
+
+    def _flush(self) -> None:
+        self._engine.flush()
+        self._silent_since = monotonic()
+
+    def _show_progress(self) -> None:
+        """Tell the engine's watchdog that a long replay is many turns, not one endless one."""
+        if monotonic() - self._silent_since > _PROGRESS_SECONDS:
+            self._engine.hold(["progress", None])
+            self._flush()
 
 
 def _keep_finalisers_out_of_runs() -> None:

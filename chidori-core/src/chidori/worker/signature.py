@@ -3,33 +3,59 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import inspect
+import sys
 import typing
 from collections.abc import Callable
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from chidori.errors import InputValidationError, SourceError, UsageError, ValueRefused
-from chidori.wire.values import unpack
+from chidori.wire.values import pack, unpack
 from chidori.worker import current
-from chidori.worker.typed import Converter, Mismatch, name_of, pack_for
+from chidori.worker.typed import SIMPLE, Converter, Mismatch, name_of, pack_for
 
 # Module globals in which the decorators list what they have marked.
 EFFECTS = "__chidori_effects__"
 ENTRIES = "__chidori_entries__"
+
+REQUIRED = inspect.Parameter.empty
 
 
 class Signature:
     def __init__(self, function: Callable[..., Any], role: str, name: str | None = None) -> None:
         self.function = function
         self.name: str = name or function.__name__
-        self._signature = inspect.signature(function)
-        self._converter = Converter()
-        self.parameters: dict[str, inspect.Parameter] = {}
+        self.parameters: dict[str, Any] = {}
+        """Each one's default, or REQUIRED."""
+        self._positional: tuple[str, ...] = ()
         self._takes_any_name = False
-        for key, parameter in self._signature.parameters.items():
+        self._converter = Converter()
+        self._hints: dict[str, Any] | None = None
+        if not self._read_code():
+            self._inspect(role)
+
+    def _read_code(self) -> bool:
+        """Each run defines its functions anew, and `inspect` is slow for the ordinary ones."""
+        function = self.function
+        if type(function) is not FunctionType or function.__dict__:
+            return False
+        code = function.__code__
+        if code.co_posonlyargcount or code.co_flags & inspect.CO_VARARGS:
+            return False
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        self._positional = names[: code.co_argcount]
+        self._takes_any_name = bool(code.co_flags & inspect.CO_VARKEYWORDS)
+        self.parameters = dict.fromkeys(names, REQUIRED)
+        if defaults := function.__defaults__:
+            self.parameters.update(zip(self._positional[::-1], defaults[::-1], strict=False))
+        if code.co_kwonlyargcount:
+            self.parameters.update(function.__kwdefaults__ or {})
+        return True
+
+    def _inspect(self, role: str) -> None:
+        for key, parameter in inspect.signature(self.function).parameters.items():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise UsageError(
                     f"The {role} {self.name} takes `{key}` by position only, but its arguments "
@@ -38,21 +64,22 @@ class Signature:
             if parameter.kind is parameter.VAR_KEYWORD:
                 self._takes_any_name = True
             else:
-                self.parameters[key] = parameter
-        self._positional = [
-            name for name, p in self.parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD
-        ]
+                self.parameters[key] = parameter.default
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                self._positional += (key,)
 
-    @functools.cached_property
+    @property
     def hints(self) -> dict[str, Any]:
         """Resolved at first use, since an annotation may name a class defined further down."""
-        try:
-            return typing.get_type_hints(getattr(self.function, "func", self.function))
-        except NameError as error:
-            raise UsageError(
-                f"An annotation of {self.name} cannot be resolved: {error}. Chidori converts "
-                "values by annotation, so import that name outside `if TYPE_CHECKING`."
-            ) from None
+        if self._hints is None:
+            try:
+                self._hints = _type_hints(getattr(self.function, "func", self.function))
+            except NameError as error:
+                raise UsageError(
+                    f"An annotation of {self.name} cannot be resolved: {error}. Chidori converts "
+                    "values by annotation, so import that name outside `if TYPE_CHECKING`."
+                ) from None
+        return self._hints
 
     def version_hint(self) -> dict[str, Any]:
         """If the run tracks edits, return a hint that changes with the function's own code."""
@@ -62,28 +89,40 @@ class Signature:
         return {"version": hashlib.sha256(repr(_essence(code)).encode()).hexdigest()[:12]}
 
     def pack_arguments(self, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
-        given = dict(zip(self._positional, args, strict=False))
-        if options:
-            given.update(options)
-        if len(given) != len(args) + len(options) or given.keys() != self.parameters.keys():
+        if options or not len(args) == len(self._positional) == len(self.parameters):
+            return self._pack_named(args, options)
+        packed: dict[str, Any] = {}
+        for name in self._positional:
+            packed[name] = self._pack_argument(name, args[len(packed)])
+        return packed
+
+    def _pack_named(self, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self._positional, args, strict=False)) | options
+        if not (
+            len(given) == len(args) + len(options)
+            and given.keys() <= self.parameters.keys()
+            and all(name in given or each is not REQUIRED for name, each in self.parameters.items())
+        ):
             try:
-                self._signature.bind(*args, **options)
+                inspect.signature(self.function).bind(*args, **options)
             except TypeError as error:
                 raise TypeError(f"{self.name}(): {error}") from None
-        packed = {}
-        for name, value in given.items():
-            try:
-                packed[name] = self._converter.pack(value, self.hints.get(name, Any))
-            except ValueRefused as error:
-                raise self._refusal(f"The argument `{name}` of {self.name}", error) from None
-        if len(packed) < len(self.parameters) or self._takes_any_name:
-            # Defaults are written out so that policy, and a person, see the whole call.
-            for name, parameter in self.parameters.items():
-                if name not in packed and parameter.default is not parameter.empty:
-                    with contextlib.suppress(ValueRefused):
-                        hint = self.hints.get(name, Any)
-                        packed[name] = self._converter.pack(parameter.default, hint)
+        packed = {name: self._pack_argument(name, value) for name, value in given.items()}
+        # Defaults are written out so that policy, and a person, see the whole call.
+        for name, default in self.parameters.items():
+            if name not in packed and default is not REQUIRED:
+                with contextlib.suppress(ValueRefused):
+                    packed[name] = self._pack_argument(name, default)
         return packed
+
+    def _pack_argument(self, name: str, value: Any) -> Any:
+        hint = (self._hints or self.hints).get(name, Any)
+        try:
+            if type(value) is hint and hint in SIMPLE:
+                return pack(value)
+            return self._converter.pack(value, hint)
+        except ValueRefused as error:
+            raise self._refusal(f"The argument `{name}` of {self.name}", error) from None
 
     def unpack_arguments(self, packed: Any) -> dict[str, Any]:
         """Convert arguments from a person, a model or the journal, or list all that is wrong."""
@@ -103,8 +142,8 @@ class Signature:
                 arguments[name] = self._converter.structure(value, hint, parse_text=True)
             except Mismatch as mismatch:
                 problems += [f"{name}: {problem}" for problem in mismatch.args]
-        for name, parameter in self.parameters.items():
-            if name not in given and parameter.default is parameter.empty:
+        for name, default in self.parameters.items():
+            if name not in given and default is REQUIRED:
                 kind = f" ({name_of(self.hints[name])})" if name in self.hints else ""
                 problems.append(f"{name}: missing{kind}")
         if problems:
@@ -118,21 +157,18 @@ class Signature:
             raise self._refusal(f"{self.name} ran, but its result", error) from None
 
     def unpack_result(self, packed: Any) -> Any:
+        value, hint = unpack(packed), (self._hints or self.hints).get("return", Any)
+        if type(value) is hint and hint in SIMPLE:
+            return value
         try:
-            return self._converter.structure(unpack(packed), self.hints.get("return", Any))
+            return self._converter.structure(value, hint)
         except Mismatch as mismatch:
             raise ValueRefused(
                 f"The recorded result of {self.name} does not fit its return annotation: "
                 + "; ".join(mismatch.args)
             ) from None
 
-    async def run(self, packed: Any) -> Any:
-        """Call the function as agent code, and return its result packed."""
-        return await self.output_of(self.function(**self.unpack_arguments(packed)))
-
-    async def output_of(self, result: Any) -> Any:
-        if inspect.isawaitable(result):
-            result = await result
+    def pack_output(self, result: Any) -> Any:
         return pack_for(f"The result of {self.name}", result)
 
     @staticmethod
@@ -143,6 +179,14 @@ class Signature:
         )
 
 
+def _type_hints(function: Any) -> dict[str, Any]:
+    if type(function) is FunctionType and "__no_type_check__" not in function.__dict__:
+        annotations = function.__annotations__
+        if set(map(type, annotations.values())) <= {type}:
+            return annotations.copy()  # Plain classes have nothing to resolve.
+    return typing.get_type_hints(function)
+
+
 def _essence(constant: Any) -> Any:
     """Return what a code object does, leaving out where in the file it stands."""
     if not isinstance(constant, CodeType):
@@ -151,7 +195,7 @@ def _essence(constant: Any) -> Any:
 
 
 def register(function: Callable[..., Any], table: str, signature: Signature) -> None:
-    vars(inspect.getmodule(function)).setdefault(table, {})[signature.name] = signature
+    vars(sys.modules[function.__module__]).setdefault(table, {})[signature.name] = signature
 
 
 def find_entry(module: ModuleType) -> Signature:

@@ -10,13 +10,12 @@ from __future__ import annotations
 
 import abc
 import asyncio
-import contextlib
 from _thread import get_ident
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from greenlet import greenlet
+from greenlet import getcurrent, greenlet
 
 from chidori.worker import current
 from chidori.worker.timers import Sleeper, Timers
@@ -28,6 +27,7 @@ POLLS_PER_NAP = 1000
 """Code that polls without waiting is made to wait this often, so that deliveries can reach it."""
 
 _NAP_STEP_SECONDS = 1e-5
+_SPARE_STACKS = 64
 
 
 def nap_after(polls: int) -> float:
@@ -95,23 +95,58 @@ class Strand(abc.ABC):
         self.block(seconds)
 
 
+def _run_bodies(body: Callable[[], None] | None) -> None:
+    stack: Any = getcurrent()
+    while body is not None:
+        body()
+        body = None
+        if len(_spare_stacks) < _SPARE_STACKS:
+            _spare_stacks.append(stack)
+            body = stack.parent.switch()
+
+
+_spare_stacks: list[greenlet] = []
+"""Those whose run has ended. A new one costs a mapping of memory and its page faults."""
+
+
 class MainStrand(Strand):
     """Every run's main thread is the worker's, so each has a stack of its own on it."""
 
     def __init__(self, scheduler: Scheduler, body: Callable[[], None]) -> None:
         super().__init__(scheduler)
         self.ident = get_ident()
-        self.stack = greenlet(body)
+        self.stack: greenlet | None = None
+        """Set while the body is under way."""
+        self._body = body
+        self._back = getcurrent().switch
 
     def resume(self) -> None:
-        self.stack.switch()
+        if self.stack is not None:
+            self.stack.switch()
+        else:
+            self.stack = _spare_stacks.pop() if _spare_stacks else greenlet(_run_bodies)
+            self.stack.gr_context = None
+            self.stack.switch(self._live)
+
+    def _live(self) -> None:
+        try:
+            self._body()
+        finally:
+            self.stack = None
 
     def _suspend(self) -> None:
-        self.stack.parent.switch()  # type: ignore[union-attr]
+        self._back()
 
 
 class Scheduler:
-    def __init__(self, main: Callable[[], None], has_open_calls: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        main: Callable[[], None],
+        has_open_calls: Callable[[], bool],
+        deliver_in_place: Callable[[RunLoop], bool],
+    ) -> None:
+        self.deliver_in_place = deliver_in_place
+        """Gives an idle loop the next delivery, if that is at hand and would wake it alone."""
         self.origin = 0.0
         """The wall time at which the run started."""
         self.now = 0.0
@@ -157,7 +192,7 @@ class Scheduler:
     def unwind(self) -> None:
         """Raise RunClosed in every strand. None can park again, so each runs to its end."""
         self.closed = True
-        for strand in [*([self.main] if self.main.stack else []), *self.threads]:
+        for strand in [*([self.main] if self.main.stack is not None else []), *self.threads]:
             self.executing = strand
             strand.resume()
         self.executing = self.main
@@ -172,17 +207,19 @@ def executing() -> Strand | None:
     return strand if strand.ident == get_ident() else None
 
 
-@contextlib.contextmanager
-def no_running_loop() -> Iterator[None]:
-    """Make asyncio forget, for a while, the loop and the task that this thread is running."""
-    loop = asyncio._get_running_loop()
-    task = None if loop is None else asyncio.current_task(loop)
-    if task is not None:
-        asyncio.tasks._leave_task(task.get_loop(), task)
-    asyncio._set_running_loop(None)
-    try:
-        yield
-    finally:
-        asyncio._set_running_loop(loop)
+class no_running_loop:
+    """Makes asyncio forget, for a while, the loop and the task that this thread is running."""
+
+    __slots__ = ("_loop", "_task")
+
+    def __enter__(self) -> None:
+        self._loop = loop = asyncio._get_running_loop()
+        self._task = task = None if loop is None else asyncio.current_task(loop)
         if task is not None:
-            asyncio.tasks._enter_task(task.get_loop(), task)
+            asyncio.tasks._leave_task(task.get_loop(), task)
+        asyncio._set_running_loop(None)
+
+    def __exit__(self, *_: object) -> None:
+        asyncio._set_running_loop(self._loop)
+        if self._task is not None:
+            asyncio.tasks._enter_task(self._task.get_loop(), self._task)

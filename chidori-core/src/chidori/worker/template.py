@@ -1,7 +1,7 @@
 """The process that workers and executors are forked from, so that they start at once.
 
 For each child the engine sends one byte, its role, with descriptors attached: the child's
-connection, and a second one that depends on the role.
+connection, and others that depend on the role.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def _fork_on_request(descriptor: int, *, patched: bool) -> None:
     gc.freeze()
     gc.enable()
     while True:
-        role, descriptors, _, _ = socket.recv_fds(requests, 1, 2)
+        role, descriptors, _, _ = socket.recv_fds(requests, 1, 3)
         if not role:
             break
         # A child is reaped only here, so its id cannot have passed to another process below.
@@ -62,11 +62,13 @@ def _fork_on_request(descriptor: int, *, patched: bool) -> None:
         os.waitpid(pid, 0)
 
 
-def _become(role: bytes, descriptor: int, second: int, *, patched: bool) -> None:
+def _become(
+    role: bytes, descriptor: int, second: int, tally: int | None = None, *, patched: bool
+) -> None:
     try:
         os.set_inheritable(second, False)
         engine = Connection(descriptor)
-        if (options := next(iter(engine), None)) is None:
+        if (options := engine.receive_one()) is None:
             return
         if role != EXECUTOR and not patched:
             serve.patch_world()
@@ -74,7 +76,7 @@ def _become(role: bytes, descriptor: int, second: int, *, patched: bool) -> None
             faulthandler.enable(second)
             faulthandler.register(signal.SIGTERM, second, chain=True)
             engine.send(["pid", os.getpid()])
-            serve.serve(engine, options)
+            serve.serve(engine, options, tally)
         elif role == TEMPLATE:
             _import_all(options["imports"])
             _fork_on_request(second, patched=True)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import cattrs
 
 # A value of exactly one of these types needs no conversion, which spares most agents cattrs.
-_SIMPLE = (str, int, float, bool, dict, list, bytes, types.NoneType)
+SIMPLE = (str, int, dict, list, float, bool, bytes, types.NoneType)
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -71,7 +71,7 @@ class Converter:
 
     def pack(self, value: Any, annotation: Any) -> Any:
         """Pack *value*, having checked that `structure` can rebuild it."""
-        if annotation is Any or (type(value) is annotation and annotation in _SIMPLE):
+        if annotation is Any or (type(value) is annotation and annotation in SIMPLE):
             return pack(value)
         packed = pack_loosely(value)
         try:
@@ -84,7 +84,7 @@ class Converter:
 
     def structure(self, value: Any, annotation: Any, *, parse_text: bool = False) -> Any:
         """Build an *annotation* from unpacked data. With *parse_text*, a string may hold JSON."""
-        if annotation is Any or (type(value) is annotation and annotation in _SIMPLE):
+        if annotation is Any or (type(value) is annotation and annotation in SIMPLE):
             return value
         try:
             return self._structure(value, annotation)
@@ -236,7 +236,7 @@ def _make_converter() -> cattrs.Converter:
 
     def first_that_fits(value: Any, union: Any) -> Any:
         members = [m for m in typing.get_args(union) if m is not types.NoneType or value is None]
-        if type(value) in members and type(value) in _SIMPLE:
+        if type(value) in members and type(value) in SIMPLE:
             return value
         if len(members) == 1:
             return converter.structure(value, members[0])

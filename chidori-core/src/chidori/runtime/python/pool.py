@@ -27,6 +27,10 @@ _SHARED_WORKERS = max(1, (os.cpu_count() or 1) - 1)
 _SETTLED_NANOSECONDS = 50_000_000
 
 
+def _is_spent(worker: Worker) -> bool:
+    return worker.channel.closed or worker.served >= _RUNS_PER_WORKER
+
+
 class PythonRuntime(Runtime):
     name = f"{platform.python_implementation().lower()}-{platform.python_version()}"
 
@@ -40,19 +44,19 @@ class PythonRuntime(Runtime):
         self._base = BaseTemplate(settings)
         self._templates: dict[tuple[str, ...], Template] = {}
         self._shared: dict[bool, list[Worker]] = {False: [], True: []}
-        self._executors: dict[tuple[Path, str], Executor] = {}
-        self._loaded: dict[Path, tuple[Source, object]] = {}
+        self._executors: dict[str, Executor] = {}
+        self._loaded: dict[Path, tuple[Source, list[str], object]] = {}
         self._needs: dict[str, sources.Needs] = {}
         self._versions: dict[frozenset[str], dict[str, str]] = {}
 
     def load(self, path: Path) -> Source:
-        if (known := self._loaded.get(path)) and sources.stamp(known[0]) == known[1]:
+        if (known := self._loaded.get(path)) and sources.stamp(known[1]) == known[2]:
             return known[0]
         settled = time.time_ns() - _SETTLED_NANOSECONDS
         source = sources.read_source(path)
-        stamp = sources.stamp(source)
+        stamp = sources.stamp(watched := sources.watched(source))
         if all(each and each[0] < settled for each in stamp):
-            self._loaded[path] = source, stamp
+            self._loaded[path] = source, watched, stamp
         return source
 
     def _needs_of(self, source: Source) -> sources.Needs:
@@ -99,7 +103,12 @@ class PythonRuntime(Runtime):
 
     def _shared_worker(self, isolate: bool) -> Worker:
         pool = self._shared[isolate]
-        for worker in [w for w in pool if w.channel.closed or w.served >= _RUNS_PER_WORKER]:
+        if len(pool) == 1:
+            (only,) = pool
+            has_room = _SHARED_WORKERS == 1 or len(only.owed) <= 1
+            if has_room and not (only.stalled or _is_spent(only)):
+                return only
+        for worker in list(filter(_is_spent, pool)):
             pool.remove(worker)
             worker.retire()
         moving = [worker for worker in pool if not worker.stalled]
@@ -112,7 +121,7 @@ class PythonRuntime(Runtime):
         return best
 
     def _executor(self, source: Source) -> Executor:
-        executor = self._executors.get(key := (source.root, source.digest))
+        executor = self._executors.get(key := source.key)
         if executor is None or not executor.alive:
             idle = [name for name, each in self._executors.items() if not each.running]
             for name in idle[:-_IDLE_EXECUTORS]:

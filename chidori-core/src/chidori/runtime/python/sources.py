@@ -71,12 +71,16 @@ def versions_of(packages: frozenset[str]) -> dict[str, str]:
     return versions
 
 
-def stamp(source: Source) -> list[tuple[int, int] | None]:
-    """Return something that changes when a file of *source* is edited or one appears beside it."""
+def watched(source: Source) -> list[str]:
+    """Return the paths that change when a file of *source* is edited or one appears beside it."""
+    return [f"{source.root}/{name}" for name in (".", *source.files)]
+
+
+def stamp(paths: list[str]) -> list[tuple[int, int] | None]:
     stamps: list[tuple[int, int] | None] = []
-    for name in (".", *source.files):
+    for path in paths:
         try:
-            found = os.stat(f"{source.root}/{name}")
+            found = os.stat(path)
             stamps.append((found.st_ctime_ns, found.st_size))
         except OSError:
             stamps.append(None)

@@ -28,11 +28,11 @@ class Template:
             return isinstance(error, BlockingIOError)
         return False
 
-    def fork(self, role: bytes, second: int) -> socket.socket:
+    def fork(self, role: bytes, *descriptors: int) -> socket.socket:
         """Return the connection to a new child. If the fork fails, it reads as closed."""
         ours, theirs = socket.socketpair()
         with theirs, contextlib.suppress(ConnectionError):
-            socket.send_fds(self._requests, [role], [theirs.fileno(), second])
+            socket.send_fds(self._requests, [role], [theirs.fileno(), *descriptors])
         return ours
 
     def fork_with_requests(self, role: bytes, options: dict[str, Any]) -> socket.socket:

@@ -32,7 +32,7 @@ class Worker:
         self.sessions: dict[int, PythonSession] = {}
         self.served = 0
         self.owed: deque[tuple[PythonSession, asyncio.Future[Result] | None]] = deque()
-        """Requests that have no reply yet. The worker is busy with the first."""
+        """Requests that have no reply yet, in the order in which the worker takes them."""
         self._patience = patience
         self._limit = patience / _TICK_SECONDS or math.inf
         self._numbers = itertools.count()
@@ -43,22 +43,26 @@ class Worker:
         self._debugging = self._retired = False
         self._last_words, theirs = os.pipe()
         os.set_blocking(self._last_words, False)
+        self._replies = 0
+        self._latest: PythonSession | None = None
+        # A shared worker holds replies back, and keeps their count in this file's offset.
+        self._tally = os.open(__file__, os.O_RDONLY) if shared else None
         try:
-            self.channel = Channel(template.fork(WORKER, theirs), self._on_message, self._on_close)
+            end = template.fork(WORKER, theirs, *([] if self._tally is None else [self._tally]))
         finally:
             os.close(theirs)
+        self.channel = Channel(end, self._on_message, self._on_close)
         self.channel.send(options)
 
     def open(self, session: PythonSession, spec: RunSpec) -> int:
         source = session.source
-        name = f"{source.root}/{source.digest}"
-        if name not in self._sources:
-            self._sources.add(name)
-            self.channel.send(["source", name, str(source.root), source.entry, source.files])
+        if source.key not in self._sources:
+            self._sources.add(source.key)
+            self.channel.hold(["source", source.key, str(source.root), source.entry, source.files])
         self.served += 1
-        self.channel.gathering = len(self.owed) > 1
         self.sessions[number := next(self._numbers)] = session
-        self.channel.send(["open", number, name, spec])
+        self.channel.hold(["open", number, source.key, spec])
+        self._latest = None if self.owed else session
         return number
 
     def request(
@@ -68,10 +72,20 @@ class Worker:
         reply: asyncio.Future[Result] | None = None,
     ) -> None:
         self.owed.append((session, reply))
-        self.channel.gathering = len(self.owed) > 1
-        self.channel.send(message)
+        # A run that has the worker to itself for now has nothing to wait for.
+        if session is self._latest:
+            self.channel.send(message)
+        else:
+            self._latest = session
+            self.channel.send_soon(message)
         if self._watchdog is None:
             self._tick_later()
+
+    def _busy_with(self) -> PythonSession | None:
+        """Return the session whose request the worker is on."""
+        answered = 0 if self._tally is None else os.lseek(self._tally, 0, os.SEEK_CUR)
+        held = max(0, answered - self._replies)
+        return self.owed[held][0] if held < len(self.owed) else None
 
     def leave(self, session: PythonSession) -> None:
         if self.sessions.pop(session.number, None) is None:
@@ -103,11 +117,12 @@ class Worker:
         elif kind == "debugger":
             self._debugging = body
             self.owed[0][0].listener.on_debugger(body)
-        elif self.shared and "outcome" in (body or ()) and _ran_out_of_memory(body):
+        elif body and "outcome" in body and self.shared and _ran_out_of_memory(body):
             # Another run in this worker may be the one that took the memory.
-            self._lose()
+            self._lose(self.owed[0][0])
         else:
             self._ticks = 0
+            self._replies += 1
             session, reply = self.owed.popleft()
             if reply is not None:
                 if not reply.done():
@@ -128,11 +143,12 @@ class Worker:
         self._tick_later()
         if self._pid is not None and not self._debugging:
             self._ticks += 1
-        if self.stalled and self.owed[0][0].number not in self.sessions:
-            self._lose()  # Nobody waits for that turn any more, and it may never end.
-            return
         if self.stalled:
-            self._send_others_elsewhere()
+            busy = self._busy_with()
+            if busy is not None and busy.number not in self.sessions:
+                self._lose(None)  # Nobody waits for that turn any more, and it may never end.
+                return
+            self._send_others_elsewhere(busy)
         if self._ticks > self._limit:
             # SIGTERM makes it write its stack first.
             self._signal(signal.SIGTERM if self._ticks < self._limit + 4 else signal.SIGKILL)
@@ -141,9 +157,8 @@ class Worker:
     def stalled(self) -> bool:
         return self._ticks >= _TICKS_TO_STALL
 
-    def _send_others_elsewhere(self) -> None:
-        """Runs that are queued behind a long turn replay in another worker."""
-        busy = self.owed[0][0]
+    def _send_others_elsewhere(self, busy: PythonSession | None) -> None:
+        """Runs that are held up by a long turn replay in another worker."""
         for session, reply in list(self.owed):
             if session is not busy and reply is not None:
                 reply.cancel()
@@ -157,20 +172,22 @@ class Worker:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid, number)
 
-    def _lose(self) -> None:
+    def _lose(self, busy: PythonSession | None) -> None:
         self._signal(signal.SIGKILL)
         self.channel.close()
-        self._on_close()
+        self._report_loss(busy)
 
     def _on_close(self) -> None:
+        self._report_loss(self._busy_with())
+
+    def _report_loss(self, busy: PythonSession | None) -> None:
         stack = ""
         with contextlib.suppress(BlockingIOError):
             stack = os.read(self._last_words, 65536).decode(errors="replace")
-        # One that died idle is suspected only if it had no company.
-        busy = self.owed[0][0] if self.owed else None
         sessions, self.sessions = self.sessions, {}
         self._release()
         for session in sessions.values():
+            # One that died idle is suspected only if it had no company.
             suspected = session is busy or not self.shared
             loss = self._explain(session, stack) if suspected else Loss("", "none")
             session.listener.on_loss(loss)
@@ -197,6 +214,8 @@ class Worker:
 
     def _release(self) -> None:
         os.close(self._last_words)
+        if self._tally is not None:
+            os.close(self._tally)
         if self._watchdog is not None:
             self._watchdog.cancel()
         while self.owed:
