@@ -249,6 +249,7 @@ class History:
     def _on_cancel(self, entry: Entry, _: int) -> None:
         call = self.calls[entry["seq"]]
         call.cancelled = call.scope.last_turn_recorded = True
+        call.ending = entry.get("ending")
         if call.outlives_cancel:
             self._make_spare(call)
             return
@@ -258,7 +259,7 @@ class History:
 
     def _undo_cancel(self, entry: Entry) -> RecordedScope:
         call = self.calls[entry["seq"]]
-        call.cancelled = False
+        call.cancelled, call.ending = False, None
         self.spare.pop(call.seq, None)
         self.spare.pop(call.claimed or 0, None)
         return call.scope

@@ -38,6 +38,7 @@ class RecordedCall:
         "cancelled",
         "children",
         "delivery",
+        "ending",
         "entry",
         "first_part",
         "intent",
@@ -72,6 +73,8 @@ class RecordedCall:
         self.override: Entry | None = None
         """A fork's edit of its result, or of the arguments that it is made with."""
         self.cancelled = False
+        self.ending: Entry | None = None
+        """The end of its scope that cancelled it, if that did not come from the agent's code."""
         self.signal: Entry | None = None
         """The signal that it took."""
         self.children: tuple[RecordedScope, ...] = ()
