@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from chidori_cli.commands.init import init
 from support.fake_model import Fake, says, texts
+from support.terminal import at_terminal
 from support.typescript import write_agent
 
 
@@ -70,3 +71,17 @@ def test_dev_pays_only_for_what_an_edit_changed(project):
             assert [dev.stdout.readline(), dev.stdout.readline()] == ["2\n", "4\n"]
         finally:
             dev.kill()
+
+
+def test_dev_notices_imported_data_and_a_file_that_the_workspace_gave(project):
+    project.write("data.json", '"a"')
+    project.write("note.txt", "b")
+    top = 'import data from "./data.json" with { type: "json" };'
+    write_agent(project, 'return data + await chidori.workspace.read("note.txt");', top)
+
+    with at_terminal(project, "dev", "agent.ts") as screen:
+        for output, name, text in [("ab", "data.json", '"A"'), ("Ab", "note.txt", "B")]:
+            screen.expect(f'"{output}"')
+            screen.expect("Watching for changes.")
+            project.write(name, text)
+        screen.expect('"AB"')

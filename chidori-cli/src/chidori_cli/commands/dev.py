@@ -23,6 +23,7 @@ from chidori_cli.terminal.progress import Progress
 from chidori_cli.terminal.text import count, say, show_json
 
 _WATCHING = "Watching for changes."
+_MODULES = (".py", ".star", ".ts", ".mts", ".js", ".mjs")
 
 
 class _Loop:
@@ -83,7 +84,7 @@ class _Loop:
 
     async def is_affected_by(self, path: Path) -> bool:
         # Any module counts, since the one being mended may be what keeps the agent from loading.
-        if path in self.watched or path.suffix == self._file.suffix:
+        if path in self.watched or path.suffix in (self._file.suffix, *_MODULES):
             return True
         if self.run is None:
             return False
@@ -92,7 +93,9 @@ class _Loop:
             if path.stat().st_mtime <= self._idle_since:
                 return False
         name = os.path.relpath(path, self._file.parent)
-        return name in (await self.run.recording()).files_read()
+        recording = await self.run.recording()
+        imported = (module["path"] for module in recording.manifest()["modules"])
+        return name in {*recording.files_read(), *imported}
 
 
 @click.command()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from chidori.plugin import Call, Gate, HostFunction
+from chidori.plugin import Call, Gate, HostFunction, Result
 from chidori_stdlib import confinement
 from chidori_stdlib.arguments import encoded, expect
 from chidori_stdlib.workspace import read_text, root_of
@@ -15,7 +15,7 @@ def _path(call: Call) -> str:
     return confinement.confined(call.args.get("path"), may_be_root=call.function == "list_dir")
 
 
-async def _read(call: Call) -> str:
+async def _read(call: Call) -> Result:
     return await read_text(call, _path(call))
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import posixpath
 from typing import Any
 
-from chidori import ChidoriError, PolicyDenied
+from chidori import PolicyDenied
 from chidori.plugin import Call, Gate, HostFunction, Result, pack
 from chidori_stdlib import confinement
 from chidori_stdlib.arguments import expect
 from chidori_stdlib.renderers import Renderers
+from chidori_stdlib.tracking import FilesUsed
 
 
 class Files:
@@ -21,7 +21,7 @@ class Files:
         self._call = call
         self._first = first
         self.folder, self.first_name = posixpath.split(first or "")
-        self.used: dict[str, None] = {}
+        self.used = FilesUsed(call)
 
     async def load(self, name: str) -> str | None:
         call = self._call
@@ -30,8 +30,7 @@ class Files:
             raise PolicyDenied(
                 f"policy: `workspace:read` denied (no rule allows the template {path!r})"
             )
-        # A missing file is listed too, since creating it changes the result.
-        self.used[os.path.relpath(call.source.root / path, call.run.project)] = None
+        self.used.add(call.source.root / path)
         try:
             text = await asyncio.to_thread(confinement.read_text, call.source.root, path)
         except FileNotFoundError:
@@ -71,12 +70,7 @@ async def _perform(call: Call) -> Result:
         "folder": files.folder,
         "vars": call.packed_args.get("vars") or {},
     }
-    try:
-        result = Result(await call.run.services.resource(Renderers).render(job, files.load))
-    except (ChidoriError, OSError) as error:
-        kind = f"{type(error).__module__}:{type(error).__qualname__}"
-        result = Result(error={"type": kind, "message": str(error)})
-    return result._replace(notes={"files": list(files.used)} if files.used else None)
+    return await files.used.result_of(call.run.services.resource(Renderers).render(job, files.load))
 
 
 FUNCTIONS = [

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from chidori import UsageError
-from chidori.plugin import Call, Gate, HostFunction
+from chidori.plugin import Call, Gate, HostFunction, Result
 from chidori_stdlib import confinement, manifest
 from chidori_stdlib.arguments import action_in, action_of, encoded, expect
 from chidori_stdlib.tables import Table, Tables
+from chidori_stdlib.tracking import FilesUsed
 
 T = TypeVar("T")
 
@@ -51,16 +51,19 @@ async def _in_manifest(call: Call, work: Callable[[Table], T], *, writing: bool)
     return await tables.use(root_of(call) / manifest.LOCATION, work, writing=writing)
 
 
-async def _read(call: Call) -> str:
+async def _read(call: Call) -> Result:
     return await read_text(call, _path(call))
 
 
-async def read_text(call: Call, path: str) -> str:
-    root = root_of(call)
-    text = await asyncio.to_thread(confinement.read_text, root, path)
-    # A file such as prod.env holds secrets that must not reach the journal with its text.
-    call.run.journal.redactor.learn_file(os.path.relpath(root / path, call.run.project))
-    return text
+async def read_text(call: Call, path: str) -> Result:
+    root, used = root_of(call), FilesUsed(call)
+    name = used.add(root / path)
+    result = await used.result_of(asyncio.to_thread(confinement.read_text, root, path))
+    if result.error is None:
+        # A file such as prod.env holds secrets that must not reach the journal with its text.
+        call.run.journal.redactor.learn_file(name)
+    # An agent may read thousands of files, so only a run that tracks edits names each one twice.
+    return result if call.run.journal.history.start.get("versions") else result._replace(notes=None)
 
 
 async def _write(call: Call) -> manifest.Entry:
