@@ -54,7 +54,9 @@ async def test_an_agent_cannot_read_write_connect_or_start_anything(project, pro
 async def test_a_runaway_agent_fails_alone_and_leaves_no_process(
     project, processes, fault, timeout, error
 ):
-    write_agent(project, fault, name="runaway.ts")
+    write_agent(
+        project, f'await chidori.log("a");\nawait chidori.log("b");\n{fault}', name="runaway.ts"
+    )
     write_agent(project, 'return await chidori.input("Still there?");')
     project.env |= {"CHIDORI_TURN_TIMEOUT": timeout, "CHIDORI_WORKER_MEMORY_MB": "64"}
 
@@ -65,8 +67,33 @@ async def test_a_runaway_agent_fails_alone_and_leaves_no_process(
         await bystander.answer("yes")
 
         assert error in view.error
+        assert ("runaway.ts:3" in view.error) == error.startswith("CHIDORI")
         assert await bystander.result() == "yes"
     assert not processes()
+
+
+@pytest.mark.parametrize(
+    ("body", "where"),
+    [
+        ("while (true) {}", "its start"),
+        (
+            'await chidori.log("a");\nawait chidori.step("s", () => { while (true) {} });',
+            "agent.ts:3",
+        ),
+        ('await chidori.log("a");\nawait chidori.input("Go?");\nwhile (true) {}', "agent.ts:3"),
+    ],
+)
+async def test_a_runaway_agent_is_told_where_it_last_was(project, body, where):
+    write_agent(project, body)
+    project.env["CHIDORI_TURN_TIMEOUT"] = "2"
+
+    view = await project.run({}, "agent.ts")
+    if view.questions:
+        async with project.open() as engine:
+            await (run := await engine.run(view.id)).answer("yes")
+            view = await run.settled()
+
+    assert view.error.endswith(f"{where}.")
 
 
 def test_an_endless_loop_ends_when_its_engine_is_killed(project, processes):

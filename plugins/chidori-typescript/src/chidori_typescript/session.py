@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from chidori import ValueRefused
-from chidori.plugin import Delivery, Loss, Result, Session, Turn, pack, plain
+from chidori.plugin import ERROR, RESULT, Delivery, Loss, Result, Session, Turn, pack, plain
 from chidori_typescript.process import Process
 
 _WATCHDOG_TICKS = 10
@@ -26,18 +26,26 @@ class TypeScriptSession(Session):
         self._on_trial = on_trial
         self._on_end = on_end
         self._owed: deque[asyncio.Future[Result] | None] = deque()
+        self._sites: dict[int, str] = {}
+        """The line of each call that has no result yet."""
+        self._last_site: str | None = None
+        """Of the call that the agent was last given. A busy or dead Deno cannot show its stack."""
         self._ticks = 0
         self._watchdog: asyncio.TimerHandle | None = None
         self._closed = False
         process.on_message, process.on_death = self._on_message, self._on_death
 
     def deliver(self, deliveries: list[Delivery], live: bool) -> None:
+        for kind, ordinal, *_ in deliveries:
+            if kind in (RESULT, ERROR):
+                self._last_site = self._sites.pop(ordinal, self._last_site)
         ordinary = [(*each[:3], plain(each[3]), each[4]) for each in deliveries]
         # As text, since a frame cannot hold a huge integer or a lone surrogate.
         self._request(["deliver", json.dumps(ordinary), live], None)
 
     def compute(self, ordinal: int) -> asyncio.Future[Result]:
         reply: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._last_site = self._sites.get(ordinal, self._last_site)
         self._request(["compute", ordinal], reply)
         return reply
 
@@ -75,6 +83,7 @@ class TypeScriptSession(Session):
         except ValueRefused as refusal:
             self._lose(Loss(f"The agent gave a value that cannot be kept: {refusal}.", "certain"))
         else:
+            self._sites |= {ordinal: site for ordinal, _, _, site, _ in turn["calls"] if site}
             self.listener.on_turn(turn)
 
     # Ticks are counted, not time, so that a suspended engine does not blame its worker.
@@ -96,16 +105,21 @@ class TypeScriptSession(Session):
             "only between awaits, so a loop that watches it never ends. Shorten the work, or raise "
             "CHIDORI_TURN_TIMEOUT."
         )
-        self._lose(Loss(message, "certain"))
+        self._blame(message)
 
     def _on_death(self, last_words: str) -> None:
         if "out of memory" in last_words or "memory allocation" in last_words:
-            message = "The agent ran out of memory. Hold less, or raise CHIDORI_WORKER_MEMORY_MB."
-            self._lose(Loss(message, "certain"))
+            self._blame(
+                "The agent ran out of memory. Hold less, or raise CHIDORI_WORKER_MEMORY_MB."
+            )
         else:
             cause = last_words.strip()[:1000] or "it exited, was killed or ran out of memory."
             message = f"The agent's worker process died: {cause}"
             self._lose(Loss(message, "certain" if self._on_trial else "suspect"))
+
+    def _blame(self, message: str) -> None:
+        where = f"the call at {self._last_site}" if self._last_site else "its start"
+        self._lose(Loss(f"{message} It had gone on from {where}.", "certain"))
 
     def _lose(self, loss: Loss) -> None:
         if not self._closed:
