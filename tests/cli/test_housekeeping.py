@@ -4,6 +4,7 @@ import pytest
 
 from chidori.plugin import Usage
 from support.fake_model import Fake, says
+from support.terminal import at_terminal
 
 AGENT = """
 @chidori.effect
@@ -44,6 +45,31 @@ async def test_stats_adds_up_by_model_agent_and_call_site(project):
     assert stats["agents"]["other.py"]["cost_usd"] is None
     assert stats["sites"]["agent.py:8 prompt"]["prompt_calls"] == 2
     assert "Cost: over $0.6000" in project.cli("stats").stdout
+
+
+SLOW_STORE = """
+import asyncio, chidori
+
+async def slowly(engine, runs=chidori.Engine.runs):
+    async for run in runs(engine):
+        await asyncio.sleep(0.55)
+        yield run
+
+chidori.Engine.runs = slowly
+"""
+
+
+async def test_a_slow_stats_shows_its_progress_but_only_at_a_terminal(project):
+    project.agent(AGENT)
+    await start(project, "done", "done", "done")
+    project.env["PYTHONPATH"] = str(project.write("slow/sitecustomize.py", SLOW_STORE).parent)
+
+    with at_terminal(project, "stats") as screen:
+        for words in ("Reading runs", "2/3", "3/3", "Runs: 3 (3 completed)"):
+            screen.expect(words)
+        assert screen.finish() == 0
+
+    assert project.cli("stats").stderr == ""
 
 
 def test_stats_on_an_empty_folder_is_no_error(project):
