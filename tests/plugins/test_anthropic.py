@@ -7,6 +7,7 @@ import pytest
 from anthropic.types import Message, Model, RawMessageStreamEvent
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
+from support.asking import ASKS, TWO_CALLS, ask
 from support.model_server import (
     KEY,
     Events,
@@ -18,24 +19,6 @@ from support.model_server import (
     block_events,
 )
 
-ASKS = """
-@chidori.tool
-def weather(city: str = "here") -> str:
-    '''Report the weather.'''
-    return f"sunny in {city}"
-
-@chidori.agent
-async def main(prompts: list[dict]):
-    async def ask(tools=False, **options):
-        try:
-            return await chidori.prompt("Hello", tools=[weather] if tools else [], **options)
-        except chidori.ModelError as error:
-            return f"ModelError: {error}"
-    return [await ask(**options) for options in prompts]
-"""
-
-TWO_CALLS = [ToolCall("weather", {"city": "Oslo"}, "a"), ToolCall("weather", {"city": "東京"}, "b")]
-
 
 @pytest.fixture
 def server(project):
@@ -43,12 +26,6 @@ def server(project):
         project.env |= server.env("anthropic")
         project.agent(ASKS)
         yield server
-
-
-async def ask(project, *prompts):
-    view = await project.run({"prompts": list(prompts or [{}])})
-    assert view.status == "completed", view.error
-    return view.output
 
 
 def message(*events, **ending):

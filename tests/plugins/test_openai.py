@@ -5,25 +5,8 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
+from support.asking import ASKS, TWO_CALLS, ask
 from support.model_server import KEY, Events, ModelServer, Reply, Status, ToolCall, assert_fits
-
-ASKS = """
-@chidori.tool
-def weather(city: str) -> str:
-    '''Report the weather.'''
-    return f"sunny in {city}"
-
-@chidori.agent
-async def main(prompts: list[dict]):
-    async def ask(tools=False, **options):
-        try:
-            return await chidori.prompt("Hello", tools=[weather] if tools else [], **options)
-        except chidori.ModelError as error:
-            return f"ModelError: {error}"
-    return [await ask(**options) for options in prompts]
-"""
-
-TWO_CALLS = [ToolCall("weather", {"city": "Oslo"}, "a"), ToolCall("weather", {"city": "東京"}, "b")]
 
 
 @pytest.fixture
@@ -32,12 +15,6 @@ def server(project):
         project.env |= server.env("compat")
         project.agent(ASKS)
         yield server
-
-
-async def ask(project, *prompts):
-    view = await project.run({"prompts": list(prompts or [{}])})
-    assert view.status == "completed", view.error
-    return view.output
 
 
 def use_only(project, variables):

@@ -9,6 +9,7 @@ from openai.types.responses.response_create_params import ResponseCreateParamsSt
 from chidori import ConfigError, ModelError
 from chidori.plugin import Usage
 from chidori_http.streaming import Endpoint
+from support.asking import TWO_CALLS
 from support.model_server import (
     KEY,
     Events,
@@ -22,8 +23,6 @@ from support.model_server import (
     complete,
     user,
 )
-
-TWO_CALLS = [ToolCall("weather", {"city": "Oslo"}, "a"), ToolCall("weather", {"city": "東京"}, "b")]
 
 
 @pytest.fixture
