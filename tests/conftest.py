@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.postgres import Postgres, programs
 from support.project import Project
 
 settings.register_profile(
@@ -20,6 +21,20 @@ def project(tmp_path):
     folder = tmp_path / "project"
     folder.mkdir()
     return Project(folder)
+
+
+@pytest.fixture(scope="session")
+def has_postgres():
+    if programs() is None:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("These tests need PostgreSQL's server programs, such as `pg_ctl`.")
+
+
+@pytest.fixture(scope="session")
+def postgres(has_postgres):
+    """One server for all the tests that do not stop it. Each takes a schema with `env()`."""
+    with Postgres() as server:
+        yield server
 
 
 def pytest_collection_modifyitems(config, items):

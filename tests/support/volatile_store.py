@@ -81,6 +81,7 @@ class Disk(Store):
         return self._sources[digest]()
 
     find = scan = post = has_mail = get_document = swap_document = list_documents = None
+    list_derived = document_kinds = None
 
 
 class _Lease(Lease):

@@ -33,6 +33,7 @@ _BUILT_IN = {
     "runs": "inspecting",
     "stats": "housekeeping",
     "prune": "housekeeping",
+    "migrate": "migrating",
     "plugins": "plugins",
 }
 

@@ -24,6 +24,10 @@ class StoreError(ChidoriError):
     """The store could not be read or written. The run can be resumed once it can."""
 
 
+class StoreUnavailable(StoreError):
+    """The store is away for now, or this process has lost its leases. Try again."""
+
+
 class JournalError(StoreError):
     """A journal or checkpoint is damaged, or in a format that this version does not know."""
 

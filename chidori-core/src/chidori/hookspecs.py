@@ -5,7 +5,7 @@ Every hook is synchronous and should do no I/O: return an object that does the w
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pluggy
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from chidori.policy import Posture, Verdict
     from chidori.runtime import Runtime
     from chidori.settings import Services, Settings
-    from chidori.store import Store
+    from chidori.store import Copy, Store
 
 hookspec = pluggy.HookspecMarker("chidori")
 hookimpl = pluggy.HookimplMarker("chidori")
@@ -97,6 +97,15 @@ def chidori_run_ended(run_id: str, meta: Mapping[str, Any], services: Services) 
 
     A crash can come first, so whatever you do about it must also be done on a later look.
     """
+
+
+@hookspec
+def chidori_migrate(source: Services, target: Services) -> AsyncIterator[Copy]:
+    """Copy what you keep outside the store's runs and documents, and yield each outcome.
+
+    Called by `chidori migrate` before it copies any run. Overwrite nothing: it may be run again.
+    """
+    raise NotImplementedError
 
 
 @hookspec(firstresult=True)

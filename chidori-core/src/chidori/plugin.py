@@ -35,7 +35,7 @@ from chidori.policy import Decision, Posture, Verdict
 from chidori.runtime import Listener, Loss, Runtime, Session, Source
 from chidori.runtime.channel import Channel
 from chidori.settings import Services, Settings
-from chidori.store import Lease, Store
+from chidori.store import Cluster, Copy, Label, Lease, Store, Table
 from chidori.store.disk import sync_file, sync_folder
 from chidori.store.files import FileStore
 from chidori.typed_json import parse_json, parse_object_variable
@@ -67,6 +67,8 @@ __all__ = [
     "Call",
     "Channel",
     "Child",
+    "Cluster",
+    "Copy",
     "Decision",
     "Delivery",
     "Event",
@@ -75,6 +77,7 @@ __all__ = [
     "FileStore",
     "Gate",
     "HostFunction",
+    "Label",
     "Lease",
     "Listener",
     "Loss",
@@ -96,6 +99,7 @@ __all__ = [
     "Settings",
     "Source",
     "Store",
+    "Table",
     "ToolSpec",
     "Transport",
     "Turn",

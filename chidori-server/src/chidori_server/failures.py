@@ -54,6 +54,9 @@ def _refusal_for(request: web.Request, error: Exception) -> Refusal:
         return Refusal(404, "Session not found")
     if isinstance(error, chidori.UsageError) and request.app[SERVED].draining:
         return stopping()
+    if isinstance(error, chidori.StoreUnavailable):
+        # The cause names the database, so it goes only to the log.
+        return Refusal(503, "The store is unavailable. Try again.", _RETRY_SOON)
     if isinstance(error, chidori.ChidoriError):
         return Refusal(_STATUSES.get(type(error), 500), str(error))
     logging.getLogger("chidori.serve").error(

@@ -2,7 +2,7 @@
 
 All readers of a session share one bounded buffer and keep their own place in it, so a slow one
 costs nothing. Calls last in the journal, and a call's id is its position there. Other events last
-only in the buffer; their ids add a number that grows even across restarts. Where the buffer lacks
+only in the buffer; their ids add a number that no other buffer uses. Where the buffer lacks
 events, it has a *gap*, and a reader who reaches one takes the calls up to there from the journal.
 """
 
@@ -30,7 +30,6 @@ _LINGER_SECONDS = 300
 """How long a paused session stays live with no reader."""
 
 _PASSED_ON = ("prompt_start", "prompt_delta", "prompt_reset", "prompt_end")
-_serials = itertools.count(time.time_ns() // 1000)
 
 
 class EventId(NamedTuple):
@@ -62,7 +61,7 @@ class Feed:
         self._stamp = {} if attempt is None else {"attempt_number": attempt}
         self._frames: list[_Frame] = []
         self._bytes = 0
-        self._first_serial = next(_serials)
+        self._first_serial = self._last_serial = time.time_ns()
         self._lost_until = EventId()
         self._readers = 0
         self._closed = False
@@ -89,9 +88,13 @@ class Feed:
         if event.type == "call":
             self._publish(EventId(event.position), "call", event.data)
         elif event.type in _PASSED_ON:
-            self._publish(EventId(event.position, next(_serials)), event.type, event.data)
-        elif event.type == "start" and event.data["replayed"]:
+            self._publish(EventId(event.position, self._next_serial()), event.type, event.data)
+        elif event.type == "gap" or (event.type == "start" and event.data["replayed"]):
             self._add(_Frame(EventId(event.position), b""))
+
+    def _next_serial(self) -> int:
+        self._last_serial += 1
+        return self._last_serial
 
     def _publish(self, id: EventId, type: str, data: Json) -> None:
         self._add(_Frame(id, self._encode(type, data, id)))
@@ -122,6 +125,8 @@ class Feed:
             try:
                 view = await self.run.settled()
                 session = await views.session_view(self._engine, view, None)
+            except chidori.StoreUnavailable:
+                raise
             except chidori.ChidoriError as error:
                 return self.finish({"id": self.run.id, "status": "failed", "error": str(error)})
             if view.ended or view.questions:
@@ -131,7 +136,7 @@ class Feed:
                 if not self.run.in_memory:  # Another process may have made calls.
                     self.skip_past(await self.run.recording())
                 position = self._frames[-1].id.position if self._frames else 0
-                self._publish(EventId(position, next(_serials)), "paused", pause)
+                self._publish(EventId(position, self._next_serial()), "paused", pause)
             was_read = self._readers > 0
             try:
                 async with asyncio.timeout(_POLL_SECONDS if was_read else _LINGER_SECONDS):
@@ -152,13 +157,15 @@ class Feed:
         self._readers += 1
         self.stirred.set()
         try:
-            if 0 < seen.serial < self._first_serial:
+            if seen.serial and not self._first_serial < seen.serial <= self._last_serial:
+                seen = EventId(seen.position)
                 yield self._reset()
             while True:
                 index = bisect.bisect_right(self._frames, seen, key=lambda frame: frame.id)
                 unread = self._frames[index:]
                 if ready := list(itertools.takewhile(lambda frame: frame.content, unread)):
                     seen = ready[-1].id
+                    await self.run.synced()
                     yield b"".join(frame.content for frame in ready)
                 elif unread:
                     if seen < self._lost_until:
@@ -208,7 +215,8 @@ class Feeds:
 
     async def _keep(self, feed: Feed) -> None:
         try:
-            await feed.follow()
+            with contextlib.suppress(chidori.StoreUnavailable):  # With no `done`, readers return.
+                await feed.follow()
         finally:
             feed.close()
             del self._live[feed.run.id]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from typing import Any
 
 from aiohttp import web
 
@@ -44,13 +44,13 @@ async def sessions(request: web.Request) -> web.Response:
     status = request.query.get("status") or None
     if status is not None and status not in views.STATUSES:
         raise Refusal(400, f"`status` must be one of: {', '.join(views.STATUSES)}.")
-    page, following = await _page(request, lambda run: status in (None, views.status_of(run)))
+    page, following = await _page(request, statuses=status and views.statuses_shown_as(status))
     return json_response({"sessions": [views.listed_view(run) for run in page], "next": following})
 
 
 async def inbox(request: web.Request) -> web.Response:
     engine = request.app[SERVED].engine
-    page, following = await _page(request, lambda run: run.prompt is not None)
+    page, following = await _page(request, asking=True)
     questions = []
     for run in page:
         with contextlib.suppress(chidori.RunNotFound):
@@ -61,26 +61,16 @@ async def inbox(request: web.Request) -> web.Response:
     return json_response({"questions": questions, "next": following})
 
 
-async def _page(
-    request: web.Request, wanted: Callable[[chidori.RunSummary], bool]
-) -> tuple[list[chidori.RunSummary], str | None]:
+async def _page(request: web.Request, **wanted: Any) -> tuple[list[chidori.RunSummary], str | None]:
     """Return some runs, newest first, and the `after` that gives those that follow."""
     engine, limit = request.app[SERVED].engine, _limit(request)
-
-    def order(run: chidori.RunSummary) -> tuple[float, str]:
-        return run.created_at.timestamp(), run.id
-
-    after, last_seen, runs = request.query.get("after"), None, []
-    async for run in engine.runs():
-        if run.id == after:
-            last_seen = order(run)
-        elif wanted(run):
-            runs.append(run)
-    if last_seen is not None:
-        runs = [run for run in runs if order(run) < last_seen]
-    elif after:
-        raise Refusal(400, "`after` must be a session's id, such as the last page's `next`.")
-    runs.sort(key=order, reverse=True)
+    try:
+        after = engine.handle(text).id if (text := request.query.get("after")) else None
+        runs = await engine.page(**wanted, after=after, limit=limit and limit + 1)
+    except chidori.RunNotFound:
+        raise Refusal(
+            400, "`after` must be a session's id, such as the last page's `next`."
+        ) from None
     page = runs[:limit]
     return page, page[-1].id if len(page) < len(runs) else None
 

@@ -23,6 +23,8 @@ from chidori.plugin import Event, Settings, hookimpl
 from chidori_agents import Registry
 from chidori_server.access import Access
 from chidori_server.application import load_application
+from chidori_server.metrics import Metrics
+from chidori_server.outages import Outages
 from chidori_server.routing import build_app
 from chidori_server.served import Served
 
@@ -81,7 +83,10 @@ async def serve(options: Options) -> None:
         application = load_application(options.manifest, folder, engine)
         strict = options.strict_routes or settings.get("CHIDORI_SERVE_ROUTES") == "strict"
         keep_alive = max(0.01, settings.number("CHIDORI_KEEP_ALIVE_MS", 15_000) / 1000)
-        served = Served(engine, agent, access, strict, acquire_timeout_ms, keep_alive)
+        outages = Outages(cluster) if (cluster := engine.services.store.cluster) else None
+        served = Served(
+            engine, agent, access, strict, acquire_timeout_ms, keep_alive, Metrics(engine), outages
+        )
         runner = web.AppRunner(
             build_app(served, application),
             access_log=_log if options.verbose else None,
@@ -112,6 +117,7 @@ async def serve(options: Options) -> None:
         ):
             await stop.wait()
             served.draining = True
+            engine.wind_down()
             await site.stop()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(engine.idle(), drain_seconds)

@@ -45,6 +45,21 @@ paths:
           description: It is.
           content: {application/json: {schema: {required: [status], properties: {status: {const: ok}}}}}
         default: *error
+  /ready:
+    get:
+      summary: Say that the server and its store can take requests
+      security: []
+      responses:
+        "200":
+          description: They can.
+          content: {application/json: {schema: {required: [status], properties: {status: {const: ready}}}}}
+        default: *error
+  /metrics:
+    get:
+      summary: Return Prometheus metrics
+      responses:
+        "200": {description: The metrics., content: {text/plain: {}, application/openmetrics-text: {}}}
+        default: *error
   /openapi.json:
     get:
       summary: Return this document

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import functools
+import time
 from importlib.resources import files
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from chidori_server import creating, detached, hookspecs, inspecting, steering, streams
+from chidori_server import creating, detached, hookspecs, inspecting, monitoring, steering, streams
 from chidori_server.application import Application
 from chidori_server.events import answer_unclaimed
 from chidori_server.failures import failure_response, stopping
 from chidori_server.responses import json_response
 from chidori_server.served import SERVED, Served
 
-
-async def health(request: web.Request) -> web.Response:
-    return json_response({"status": "ok"})
+_PUBLIC = ("/health", "/ready")
+_MONITORING = (*_PUBLIC, "/metrics")
 
 
 async def openapi(request: web.Request) -> web.Response:
@@ -52,7 +52,9 @@ ROUTES = [
     web.get("/agents/detached/{name}", detached.state),
     web.post("/agents/detached/{name}/send", detached.send),
     web.post("/agents/detached/{name}/stop", detached.stop),
-    web.get("/health", health),
+    web.get("/health", monitoring.health),
+    web.get("/ready", monitoring.ready),
+    web.get("/metrics", monitoring.metrics),
     web.get("/openapi.json", openapi),
 ]
 
@@ -76,25 +78,32 @@ def build_app(served: Served, application: Application) -> web.Application:
 def _gate(served: Served, signed_paths: frozenset[str]) -> Middleware:
     access = served.access
 
+    async def admit(request: web.Request, handler: Handler, route: str) -> web.StreamResponse:
+        if access.is_preflight(request):
+            return web.Response()
+        access.check(request, public=route in _PUBLIC, signed=route in signed_paths)
+        if served.draining:
+            raise stopping()
+        if isinstance(request.match_info.http_exception, web.HTTPNotFound):
+            handler = answer_unclaimed
+        if served.outages is None or route in _MONITORING:
+            return await handler(request)
+        return await served.outages.guard(request, handler)
+
     @web.middleware
     async def gate(request: web.Request, handler: Handler) -> web.StreamResponse:
-        match = request.match_info
+        began, resource = time.monotonic(), request.match_info.route.resource
         # Exemptions go by the route that matched, as another spelling of its path is an event.
-        route = match.route.resource and match.route.resource.canonical
+        route = resource.canonical if resource else "other"
         try:
-            if access.is_preflight(request):
-                return web.Response()
-            access.check(request, public=route == "/health", signed=route in signed_paths)
-            if served.draining:
-                raise stopping()
-            if isinstance(match.http_exception, web.HTTPNotFound):
-                return await answer_unclaimed(request)
-            return await handler(request)
+            response = await admit(request, handler, route)
         except web.HTTPException as answer:
             if answer.status not in (405, 413):
                 raise
-            return failure_response(request, answer)
+            response = failure_response(request, answer)
         except Exception as error:
-            return failure_response(request, error)
+            response = failure_response(request, error)
+        served.metrics.count_request(route, response.status, time.monotonic() - began)
+        return response
 
     return gate

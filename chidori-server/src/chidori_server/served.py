@@ -12,6 +12,8 @@ from aiohttp import web
 import chidori
 from chidori_server.access import Access
 from chidori_server.feeds import Feeds
+from chidori_server.metrics import Metrics
+from chidori_server.outages import Outages
 
 
 @attrs.define
@@ -23,6 +25,9 @@ class Served:
     strict_routes: bool
     acquire_timeout_ms: int
     keep_alive_seconds: float
+    metrics: Metrics
+    outages: Outages | None
+    """Only a cluster's store has them."""
     draining: bool = False
     feeds: Feeds = attrs.Factory(Feeds)
     starting: weakref.WeakValueDictionary[str, asyncio.Lock] = attrs.Factory(

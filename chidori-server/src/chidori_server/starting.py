@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import uuid
 from collections.abc import Awaitable, Callable
 
@@ -34,10 +35,13 @@ async def start_once(
     """Call *start*, which makes the run *run_id*. If that run was there already, return it."""
     served = request.app[SERVED]
     async with served.starting.setdefault(run_id, asyncio.Lock()):
+        run = served.engine.handle(run_id)
+        with contextlib.suppress(chidori.RunNotFound):
+            return await run.recording()
         try:
-            return await served.engine.handle(run_id).recording()
-        except chidori.RunNotFound:
             await start()
+        except chidori.Conflict:  # Another server took the same request.
+            return await run.recording()
     return None
 
 

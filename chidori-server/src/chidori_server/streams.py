@@ -75,6 +75,8 @@ async def _send(request: web.Request, feed: Feed, seen: EventId) -> web.StreamRe
             RUN_ID_HEADER: feed.run.id,
         }
     )
+    if (outages := request.app[SERVED].outages) is not None:
+        outages.exempt(request)
     # Once the head is sent, all that can be said of a failure is that `done` did not come.
     with contextlib.suppress(ConnectionError, chidori.ChidoriError):
         await response.prepare(request)

@@ -27,6 +27,10 @@ def status_of(run: chidori.RunSummary) -> str:
     return _SHOWN_AS.get(run.status, run.status)
 
 
+def statuses_shown_as(status: str) -> list[str]:
+    return [status, *(own for own, shown in _SHOWN_AS.items() if shown == status)]
+
+
 def ordinary(value: Any) -> Any:
     """Return what an agent took or gave, which may hold dates or bytes, as ordinary JSON."""
     return plain(pack(value))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
 
 import orjson
@@ -12,7 +12,7 @@ import orjson
 from chidori.engine import views
 from chidori.engine.ledger import read_history
 from chidori.engine.recording import Recording, summary_fields
-from chidori.errors import ChidoriError, Conflict, RunNotFound, SourceError
+from chidori.errors import ChidoriError, Conflict, RunNotFound, SourceError, StoreUnavailable
 from chidori.journal.history import History
 from chidori.journal.secrets import Redactor, find_secrets
 from chidori.models.pricing import Pricing
@@ -21,6 +21,8 @@ from chidori.settings import Services
 from chidori.store import Store
 
 RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+BATCH = 256
+"""How many summaries are read at a time."""
 
 
 class Archive:
@@ -59,8 +61,7 @@ class Archive:
                     f"Several runs start with {name!r}, such as {found[0]} and {found[1]}. "
                     "Give more of the id."
                 )
-        where = Path(self.store.locate("x")).parent.parent
-        raise RunNotFound(f"There is no run {name!r} in {where}. `chidori runs` lists them.")
+        raise RunNotFound(f"There is no run {name!r} in {self.store}. `chidori runs` lists them.")
 
     async def recording(self, run_id: str) -> Recording:
         # Asked on both sides of the read, so that a run that starts or stops meanwhile is not
@@ -71,44 +72,45 @@ class Archive:
         return Recording(history, self.redactor_for(history), self.pricing, held)
 
     async def summary(self, run_id: str) -> views.RunSummary:
-        """Return a run's summary, from its snapshot if that is current."""
-        content, length = await self.store.read_derived(run_id, views.SNAPSHOT)
+        snapshot = await self.store.read_derived(run_id, views.SNAPSHOT)
+        return self._current(run_id, *snapshot) or (await self.recording(run_id)).view
+
+    def _current(self, run_id: str, content: bytes | None, length: int) -> views.RunSummary | None:
+        """Return the summary in a snapshot, unless the run has moved on since."""
         with contextlib.suppress(ValueError, LookupError, TypeError):
             snapshot = orjson.loads(content or b"")
             if snapshot["journal_bytes"] == length and snapshot["summary"]["status"] != "running":
                 stored = snapshot["summary"] | {"id": run_id}
                 return views.RunSummary(**summary_fields(stored, False, self.pricing))
-        return (await self.recording(run_id)).view
+        return None
 
     async def summaries(self, latest: int | None) -> AsyncGenerator[views.RunSummary]:
-        async def chosen() -> AsyncIterator[str]:
-            for run_id in await self.store.find("", latest or 0):
-                yield run_id
+        batch = [] if latest is None else await self.store.find("", latest)
+        if latest is None:
+            async for run_id in self.store.scan():
+                batch.append(run_id)
+                if len(batch) == BATCH:
+                    for summary in await self.summaries_of(batch):
+                        yield summary
+                    batch = []
+        for summary in await self.summaries_of(batch):
+            yield summary
 
-        async for run_id in self.store.scan() if latest is None else chosen():
+    async def summaries_of(self, run_ids: Sequence[str]) -> list[views.RunSummary]:
+        """Leave out those that were deleted meanwhile, or never started."""
+        found, snapshots = [], await self.store.read_each_derived(run_ids, views.SNAPSHOT)
+        for run_id, snapshot in zip(run_ids, snapshots, strict=True):
             try:
-                yield await self.summary(run_id)
-            except RunNotFound:
-                pass  # Deleted meanwhile, or never started.
-            except ChidoriError as error:
-                never = views.moment(0)
-                yield views.RunSummary(
-                    run_id,
-                    None,
-                    "unreadable",
-                    never,
-                    never,
-                    0,
-                    str(error),
-                    None,
-                    (),
-                    None,
-                    None,
-                    {},
-                    None,
-                    [],
-                    None,
+                found.append(
+                    self._current(run_id, *snapshot) or (await self.recording(run_id)).view
                 )
+            except RunNotFound:
+                pass
+            except StoreUnavailable:
+                raise
+            except ChidoriError as error:
+                found.append(views.unreadable(run_id, str(error)))
+        return found
 
     async def delete(self, run_id: str) -> None:
         lease = await self.store.acquire(run_id)

@@ -15,9 +15,10 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from chidori.engine.activity import Activity
 from chidori.engine.admission import Admission, Ask, Settle
 from chidori.engine.calls import LiveCall
-from chidori.errors import ChidoriError, WorkerLost
+from chidori.errors import ChidoriError, StoreUnavailable, WorkerLost
 from chidori.host import AskPerson, HostFunction, Result, WaitForChild, WaitForSignal
 from chidori.journal import Entry
 from chidori.journal.secrets import without_credentials
@@ -31,10 +32,15 @@ if TYPE_CHECKING:
 
 _MAX_RETRIES = 2
 """Of a repeatable effect whose process died."""
+_OUTAGE_SECONDS = 0.5
 
 
 class Dispatcher:
-    def __init__(self, driver: Driver, functions: Mapping[str, list[HostFunction]]) -> None:
+    def __init__(
+        self, driver: Driver, functions: Mapping[str, list[HostFunction]], activity: Activity
+    ) -> None:
+        self._activity = activity
+        self._functions = functions
         self._driver = driver
         self._journal = driver.journal
         self._history = driver.journal.history
@@ -236,10 +242,18 @@ class Dispatcher:
         elif isinstance(error, WorkerLost) and (call.deaths < _MAX_RETRIES or not call.repeatable):
             call.deaths, call.loss = call.deaths + 1, str(error)
             self._advance(call)
+        elif isinstance(error, StoreUnavailable) and call.repeatable:
+            # The agent would otherwise be left with an outage as the call's result, for good.
+            self.running[call.seq], call.work = call, None
+            loop = asyncio.get_running_loop()
+            loop.call_later(_OUTAGE_SECONDS, self._driver.react, self._try_again, call)
         elif error is not None:
             self.fail(call, error)
         else:
             self._on_returned(call, work.result())
+
+    def _try_again(self, call: LiveCall) -> None:
+        self.unsynced.append(call)
 
     def _on_returned(self, call: LiveCall, returned: Any) -> None:
         if isinstance(returned, WaitForSignal | WaitForChild | AskPerson):
@@ -284,6 +298,8 @@ class Dispatcher:
     def finish(self, call: LiveCall, fields: Entry) -> None:
         self.running.pop(call.seq, None)
         record, scope = call.record, call.scope
+        if call.function in self._functions:
+            self._activity.count_call(call.function, fields)
         call.result = {"e": "result", "seq": call.seq, "t": self._driver.now(), **fields}
         # An interrupted call is settled ahead of the timers that fell due meanwhile.
         call.ready_at = 0 if self._unsettled.pop(call.seq, None) is not None else call.result["t"]

@@ -14,6 +14,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple
 
 from chidori.engine import views
+from chidori.engine.activity import Activity
 from chidori.engine.calls import LiveCall
 from chidori.engine.desk import Desk
 from chidori.engine.dispatcher import Dispatcher
@@ -48,6 +49,7 @@ class Surroundings(NamedTuple):
     slots: Slots
     warm: OrderedDict[Rest, None]
     """The runs that are in memory though idle, the longest idle first."""
+    activity: Activity
 
 
 class Driver:
@@ -62,7 +64,7 @@ class Driver:
         self.project = programs.project
         self.posture = Posture.from_json(journal.history.terms["posture"])
         self.scopes: dict[int, Scope] = {}
-        self.calls = Dispatcher(self, around.functions)
+        self.calls = Dispatcher(self, around.functions, around.activity)
         self.family = LiveFamily(self, around.functions)
         self.meta: Mapping[str, Any] = journal.history.start.get("meta", {})
         self.desk = Desk(self, around.transport)
@@ -110,7 +112,7 @@ class Driver:
         self._go_live(sum(replayed.matched for _, replayed in replays))
         if adaptation is not None:
             self.journal.flush()
-            self.journal.publish(input_only=True)  # The input may be new.
+            self.journal.publish_input()  # The input may be new.
         # Every call is adopted first, since a parent's turn may stop a child.
         for scope, replayed in replays:
             scope.adopt(replayed)
@@ -123,6 +125,7 @@ class Driver:
         self.went_live, self._live_since = True, self.now()
         self.replayed.set()
         self.journal.lease.on_mail = self.desk.collect_mail
+        self.journal.lease.on_loss = self._on_lease_lost
         if self._bus.is_watching(self.id):
             self.emit("start", run_facts(self._history) | {"replayed": replayed})
 
@@ -165,6 +168,13 @@ class Driver:
             self._pump()
         except Exception as error:
             self._give_up(error)
+
+    async def synced(self) -> None:
+        """Wait until the history so far is durable, or the driver has given up."""
+        if self._exit is not None or self.error is not None:
+            await asyncio.shield(self.stopped)
+        elif self.went_live:
+            await self.journal.synced()
 
     async def finish_turn(self) -> None:
         """Give a turn under way a moment, so that one sync can cover it and what caused it."""
@@ -285,6 +295,13 @@ class Driver:
         self.error = self.error or error
         self.leave()
 
+    def _on_lease_lost(self, error: BaseException) -> None:
+        """Nothing can be recorded now, and an effect left running could overlap its own retry."""
+        if self._exit is None:
+            self._give_up(error)
+            for call in list(self.calls.running.values()):
+                self.calls.drop(call)
+
     def _stop(self) -> None:
         self.desk.withdraw(all=True)
         self.rest.interrupt()
@@ -296,7 +313,7 @@ class Driver:
     async def _release(self) -> None:
         try:
             sound = self.error is None and self.went_live
-            await (self.journal.close() if sound else self.journal.lease.release())
+            await (self.journal.close() if sound else self.journal.abandon())
         except Exception as failure:
             self.error = failure
         if self.error is None and self._bus.is_watching(self.id) and (end := self._history.end):

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Mapp
 from typing import Any, Literal
 
 from chidori.engine import letters, offline
+from chidori.engine.activity import Load
 from chidori.engine.archive import RUN_ID
 from chidori.engine.budget import Cap, checked_cap
 from chidori.engine.driver import Driver, Surroundings
@@ -33,7 +34,7 @@ from chidori.journal.history import History
 from chidori.journal.secrets import Redactor
 from chidori.policy import Posture
 from chidori.policy.posture import PostureChoice
-from chidori.store import Store
+from chidori.store import Copy, Store
 from chidori.wire.values import pack
 
 _UNEDITED: Any = object()
@@ -44,6 +45,7 @@ class Engine(Inspector):
         super().__init__(around.services, store)
         self._around = around
         self._posture = posture
+        self.activity = around.activity
         self._roster = Roster(self._archive, around, self._continue)
 
     async def close(self, patience: float | None = None) -> None:
@@ -108,7 +110,7 @@ class Engine(Inspector):
                 if replay_from is not None:
                     await self._drive(ledger, programs)
             if replay_from is None:
-                ledger.publish(input_only=True)
+                ledger.publish_input()
                 self._roster.add(Driver(self._around, ledger, programs)).start(program)
         finally:
             slots.release()
@@ -134,6 +136,10 @@ class Engine(Inspector):
     async def recover(self) -> None:
         """Go on with interrupted runs, and wake the sleeping ones when their time comes."""
         await self._roster.recover()
+
+    def wind_down(self) -> None:
+        """Wake no more runs unasked, since the engine is about to close."""
+        self._roster.alarms.silence()
 
     def rouse(self, run: RunSummary) -> None:
         """Do for one run what `recover` does for all."""
@@ -303,7 +309,7 @@ class Engine(Inspector):
                 if not driver.rest.resting.is_set() and driver.takes_letters:
                     raise RunBusy(f"Run {run_id} is already running. Wait for it, or cancel it.")
                 await driver.stop()
-            async with self._roster.holding(run_id) as ledger:
+            async with self._roster.holding(run_id, insist=True) as ledger:
                 yield ledger
 
     async def _continue(self, ledger: Ledger) -> Driver:
@@ -333,6 +339,16 @@ class Engine(Inspector):
         if driver.error is not None and not driver.went_live:
             raise driver.error
         return driver
+
+    def copy_to(self, other: Engine) -> AsyncIterator[Copy]:
+        """Copy all that this engine's store holds into *other*'s, and yield each outcome."""
+        from chidori.engine.transfer import transfer
+
+        return transfer(self._roster, self.services, other.services)
+
+    def load(self) -> Load:
+        roster = self._roster
+        return Load(self._around.slots.taken, len(roster.drivers), len(roster.problems))
 
     async def delete(self, run_id: str) -> None:
         """Remove a run that has ended. Raises Conflict if it is open."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
@@ -16,6 +16,9 @@ from chidori.journal.rounds import Rounds
 from chidori.journal.secrets import HandedOut, Redactor
 from chidori.wire.values import pack, plain
 
+if TYPE_CHECKING:
+    from chidori.engine.relay import Relay
+
 Subscriber = Callable[[Event], None]
 
 _FOR_OBSERVERS_ONLY = ("prompt_route", "release")
@@ -25,12 +28,18 @@ class Bus:
     def __init__(self, plugins: pluggy.PluginManager) -> None:
         self._observers = plugins.hook.chidori_observe.get_hookimpls()
         self._subscribers: dict[str, list[Subscriber]] = {}
+        self.subscribed = self._subscribers.keys()
+        self.relay: Relay | None = None
 
     def is_watching(self, run_id: str) -> bool:
-        return bool(self._observers) or run_id in self._subscribers
+        if self._observers or run_id in self._subscribers:
+            return True
+        return self.relay is not None and self.relay.is_wanted(run_id)
 
     def subscribe(self, run_id: str, subscriber: Subscriber) -> Callable[[], None]:
         """Return the function that ends the subscription."""
+        if self.relay is not None and run_id not in self._subscribers:
+            self.relay.watch(run_id)
         self._subscribers.setdefault(run_id, []).append(subscriber)
 
         def unsubscribe() -> None:
@@ -40,10 +49,15 @@ class Bus:
 
         return unsubscribe
 
+    def tell_subscribers(self, event: Event) -> None:
+        for subscriber in self._subscribers.get(event.run_id, ()):
+            subscriber(event)
+
     def publish(self, event: Event) -> None:
         if event.type not in _FOR_OBSERVERS_ONLY:
-            for subscriber in self._subscribers.get(event.run_id, ()):
-                subscriber(event)
+            self.tell_subscribers(event)
+            if self.relay is not None and self.relay.is_wanted(event.run_id):
+                self.relay.forward(event)
         # Called one by one, since pluggy would stop at the first that raises.
         for observer in self._observers:
             try:

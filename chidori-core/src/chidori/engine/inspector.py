@@ -7,16 +7,17 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from pathlib import Path
 from typing import Any
 
 from chidori.engine import offline
 from chidori.engine.archive import Archive
 from chidori.engine.offline import Replay
+from chidori.engine.pages import Pages
 from chidori.engine.programs import Programs, SourceChoice, load_program
 from chidori.engine.recording import Recording
-from chidori.engine.views import RunSummary
+from chidori.engine.views import RunSummary, Status
 from chidori.errors import (
     ChidoriError,
     Conflict,
@@ -37,6 +38,7 @@ class Inspector(abc.ABC):
         self.services = services
         self._settings = settings = services.settings
         self._archive = Archive(services, store)
+        self._pages = Pages(self._archive)
         linked = os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2]
         self._zone = settings.get("TZ") or linked or None
 
@@ -102,6 +104,20 @@ class Inspector(abc.ABC):
     def runs(self, *, latest: int | None = None) -> AsyncGenerator[RunSummary]:
         """Yield every stored run in no order, or the *latest* few, most recently active first."""
         return self._archive.summaries(latest)
+
+    async def page(
+        self,
+        *,
+        statuses: Collection[Status] | None = None,
+        asking: bool = False,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[RunSummary]:
+        """Return runs, newest first, from the one that follows the run *after*.
+
+        With *asking*, only those that have an open question.
+        """
+        return await self._pages.page(statuses, asking, after, limit)
 
     async def count_runs(self) -> int:
         total = 0

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 
 from chidori.engine import views
-from chidori.errors import RunNotFound, StoreError
+from chidori.errors import ChidoriError, RunNotFound, StoreError
 from chidori.journal import lines
 from chidori.journal.history import History
 from chidori.journal.secrets import Redactor
 from chidori.journal.writer import Writer
-from chidori.store import Lease, Store
+from chidori.store import Label, Lease, Store
+
+_SET_ASIDE_SECONDS = 10
 
 
 async def read_history(store: Store, run_id: str) -> tuple[History, lines.Parsed, int]:
@@ -27,6 +30,11 @@ async def read_history(store: Store, run_id: str) -> tuple[History, lines.Parsed
     return history, parsed, len(data)
 
 
+def label_of(history: History) -> Label:
+    due = None if history.end else history.pause.get("wake") if history.pause else 0
+    return Label(views.created_at(history), views.status_of(history), bool(history.questions), due)
+
+
 class Ledger(Writer):
     """Appends are buffered. Nothing reaches the store before the first `flush`."""
 
@@ -39,6 +47,9 @@ class Ledger(Writer):
         self.lease = lease
         self._length = 0
         self._published: int | None = None
+        self._has_input = False
+        self._labelled: object = None
+        self._last_label: Label | None = None
         self._repair: tuple[int | None, bytes] | None = None
         self._failure: StoreError | None = None
 
@@ -46,12 +57,12 @@ class Ledger(Writer):
     async def reopen(
         cls,
         store: Store,
+        lease: Lease,
         run_id: str,
         redactor_for: Callable[[History], Redactor],
         earlier: Ledger | None,
     ) -> Ledger:
         """An *earlier* ledger of the run saves reading it again."""
-        lease = await store.acquire(run_id)
         try:
             if earlier and earlier.renew(
                 lease, (await store.read_derived(run_id, views.SNAPSHOT))[1]
@@ -71,7 +82,8 @@ class Ledger(Writer):
         """Go on under a new *lease*, unless the journal, now of *length*, has been added to."""
         if length != self._length or self._lines or self._failure is not None:
             return False
-        self.lease, self.driven, self._published = lease, False, None
+        self.lease, self.driven, self._published, self._labelled = lease, False, None, None
+        self._has_input = False
         return True
 
     def flush(self) -> None:
@@ -92,6 +104,14 @@ class Ledger(Writer):
             self._failure = error
             raise
         self._length += len(data)
+        self._label()
+
+    def _label(self) -> None:
+        history = self.history
+        state = history.pause, history.root.end, bool(history.questions)
+        if state != self._labelled:
+            self._labelled, self._last_label = state, label_of(history)
+            self.lease.label(self._last_label)
 
     def sync(self) -> asyncio.Future[None] | None:
         """Make all entries durable. Return None if they now are, else a future."""
@@ -106,28 +126,40 @@ class Ledger(Writer):
         if (pending := self.sync()) is not None:
             await asyncio.shield(pending)
 
-    def publish(self, *, input_only: bool = False) -> None:
+    def publish_input(self) -> None:
+        """Show the input of a run that is starting, or starting over with no output yet."""
+        if self.lease.is_browsed:
+            self._publish({"input.json": views.json_file(self.history.input_entry["input"])})
+            self._has_input = True
+
+    def publish(self) -> None:
         """Bring the derived files up to date. Call it with the journal flushed."""
-        if self._published == self._length:
-            return
-        history = self.history
-        files: dict[str, bytes | None] = {}
-        if self._published is None:
-            files["input.json"] = views.json_file(history.input_entry["input"])
-            if history.output_entry:
-                files["output.json"] = None
-        if not input_only:
-            if history.end is not None and "output" in history.end:
-                files["output.json"] = views.json_file(history.end["output"])
-            files[views.SNAPSHOT] = views.snapshot_file(history, self._length)
+        if self._published != self._length:
+            files = views.derived_files(self.history, self._length, self.lease.is_browsed)
+            if self._has_input:
+                del files["input.json"]
+            self._publish(files)
+            self._published, self._has_input = self._length, self.lease.is_browsed
+
+    def _publish(self, files: Mapping[str, bytes | None]) -> None:
+        if self.history.output_entry and self.lease.is_browsed:
+            files = {"output.json": None, **files}
         # The journal is the truth, and readers fall back on it.
         with contextlib.suppress(StoreError):
             self.lease.publish(files)
-            self._published = 0 if input_only else self._length
+
+    async def abandon(self) -> None:
+        """Release the lease, and write no more. The next driver might fail as fast, so it waits."""
+        if self._last_label is not None and self._last_label.due is not None:
+            later = max(self._last_label.due, time.time() + _SET_ASIDE_SECONDS)
+            with contextlib.suppress(ChidoriError):
+                self.lease.label(self._last_label._replace(due=later))
+        await self.lease.release()
 
     async def close(self) -> None:
         try:
             await self.synced()
+            self._label()
             self.publish()
         finally:
             await self.lease.release()

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+from chidori.engine.activity import Activity
 from chidori.engine.driver import Surroundings
 from chidori.engine.engine import Engine
 from chidori.engine.events import Bus
@@ -55,6 +56,7 @@ async def open(
         services.plugins.hook.chidori_configure(services=services)
         services.store = store = store or _store(services)
         cleanup.push_async_callback(store.close)
+        await store.open()
         functions, bus = _host_functions(services), Bus(services.plugins)
         warm_for = settings.number("CHIDORI_WARM_SECONDS", 30) if warm_for is None else warm_for
         around = Surroundings(
@@ -65,6 +67,7 @@ async def open(
             warm_for,
             Slots(max_active, slot_timeout),
             OrderedDict(),
+            Activity(),
         )
         services.engine = engine = Engine(
             around, store, PostureChoice(settings, policy, serving=serving)
@@ -78,9 +81,10 @@ def _store(services: Services) -> Store:
     store: Store | None = services.plugins.hook.chidori_store(url=url, settings=services.settings)
     if store is None:
         scheme = (url or "").partition(":")[0]
+        plugin = "chidori-postgres" if scheme.lower().startswith("postgres") else "one"
         raise ConfigError(
             f"CHIDORI_RUN_STORE names a {scheme!r} store, which no installed plugin provides. "
-            "Install one, or unset it to keep runs in .chidori/."
+            f"Install {plugin}, or unset it to keep runs in .chidori/."
         )
     return store
 

@@ -231,10 +231,4 @@ class Recording:
         for entry in self.history.entries:
             copy.append(self._screen.mask(forks.as_written(entry)))
         journal = copy.take()
-        assert copy.history.end is not None
-        return {
-            "records.jsonl": journal,
-            views.SNAPSHOT: views.snapshot_file(copy.history, len(journal)),
-            "input.json": views.json_file(copy.history.input_entry["input"]),
-            "output.json": views.json_file(copy.history.end["output"]),
-        }
+        return {"records.jsonl": journal, **views.derived_files(copy.history, len(journal), True)}

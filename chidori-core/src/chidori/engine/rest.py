@@ -100,6 +100,12 @@ class Rest:
             wake = {"wake": self._wake} if self._wake < math.inf else {}
             self._journal.append({"e": "pause", **signals, **wake})
 
+    def let_go(self) -> None:
+        """Drop the run now, if it is idle."""
+        if self._cooling is not None and not self._driver.desk.asking:
+            self._record_pause()
+            self._driver.leave()
+
     def _cool(self, soon: float | None = None) -> None:
         """Drop a run that has been idle for a while, unless it is going to wake *soon*."""
         if self._cooling is None:

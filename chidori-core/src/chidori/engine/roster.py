@@ -1,36 +1,42 @@
-"""The runs that one engine has in memory, and how the others are woken and reached."""
+"""The runs that one engine has in memory, and how the others are woken and waited for."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import functools
-import heapq
+import itertools
 import logging
 import time
 import weakref
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any, Literal
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from typing import Any
 
-import orjson
-
-from chidori.engine import letters
+from chidori.engine.alarms import Alarms
 from chidori.engine.archive import Archive
 from chidori.engine.driver import Driver, Surroundings
 from chidori.engine.ledger import Ledger
 from chidori.engine.recording import Recording
-from chidori.engine.views import RunSummary, RunView
-from chidori.errors import ChidoriError, Conflict, RunBusy, UsageError
-from chidori.journal import Entry
+from chidori.engine.views import RunSummary, RunView, status_of
+from chidori.errors import ChidoriError, Conflict, RunBusy, StoreUnavailable, UsageError
+from chidori.host import Event
+from chidori.store import Lease
 
-# How often a run is looked at while another process may be driving it.
+# How seldom a run is looked at while another process may be driving it. A cluster also says when.
 _POLL_SECONDS = 0.25
-_MAIL_POLL_SECONDS = 0.03
-_WAKERS = 8
+_CLUSTER_POLL_SECONDS = 2.0
 _JUST_SECONDS = 0.02
+_TRIES_AFTER_ASKING = 9
+"""At growing delays, which add up to a second."""
 
-Receipt = Literal["delivered", "queued", "duplicate"]
+_log = logging.getLogger("chidori")
+
+
+def growing_delays(longest: float) -> Iterator[float]:
+    delay = 0.002
+    while True:
+        yield delay
+        delay = min(2 * delay, longest)
 
 
 class Roster:
@@ -42,93 +48,86 @@ class Roster:
     ) -> None:
         """*continue_run* makes a driver for a run on the terms that it has recorded."""
         self.bus = around.bus
-        self._slots = around.slots
-        self._services = around.services
+        self.slots = around.slots
+        self.archive = archive
+        self.continue_run = continue_run
         self.drivers: dict[str, Driver] = {}
-        self._archive = archive
-        self._continue_run = continue_run
-        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._alarms: dict[str, float] = {}
-        self._deadlines: list[tuple[float, str]] = []
-        self._due: deque[str] = deque()
-        self._background: set[asyncio.Task[object]] = set()
-        self._timer: asyncio.TimerHandle | None = None
-        self._waking: set[asyncio.Task[None] | Any] = set()
-        self._arrivals: weakref.WeakValueDictionary[str, asyncio.Event] = (
-            weakref.WeakValueDictionary()
-        )
+        self.alarms = Alarms(self._wake_unattended, around.slots)
         self.problems: dict[str, BaseException] = {}
+        self.closed = False
+        self.activity = around.activity
+        self._services = around.services
+        self._cluster = archive.store.cluster
+        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._background: set[asyncio.Task[object]] = set()
+        self._arrivals: dict[str, set[asyncio.Event]] = {}
         self._just_ended: dict[str, Ledger] = {}
         self._kept: dict[str, Ledger] = {}
         """The run that was last rerun, as in a chat, which is likely to be rerun again."""
-        self.closed = False
+        if self._cluster is not None:
+            from chidori.engine.relay import Relay
+
+            Relay(self._cluster, self.bus, self.drivers)
 
     def add(self, driver: Driver) -> Driver:
         self.drivers[driver.id] = driver
         self.problems.pop(driver.id, None)
-        self._alarms.pop(driver.id, None)
-        if (arrival := self._arrivals.pop(driver.id, None)) is not None:
+        self.alarms.clear(driver.id)
+        for arrival in self._arrivals.get(driver.id, ()):
             arrival.set()
         driver.on_stop = functools.partial(self._on_stop, driver)
         return driver
 
     def _on_stop(self, driver: Driver) -> None:
         del self.drivers[driver.id]
-        pause = driver.journal.history.pause or {}
-        if driver.error is None and driver.journal.history.end is not None:
+        history = driver.journal.history
+        if self.bus.relay is not None and driver.id in self.bus.subscribed:
+            self.bus.relay.watch(driver.id)
+        if driver.error is not None:
+            # After these two, the run is another process's.
+            if driver.went_live and not isinstance(driver.error, StoreUnavailable | Conflict):
+                self.problems[driver.id] = driver.error
+            return
+        if driver.adapted and driver.went_live:
+            self._kept = {driver.id: driver.journal}
+        if history.end is not None:
+            self.activity.ended[status_of(history)] += 1
             # Whoever caused the ending is about to ask for it.
             if not self._just_ended:
                 asyncio.get_running_loop().call_later(_JUST_SECONDS, self._just_ended.clear)
             self._just_ended[driver.id] = driver.journal
-        if driver.adapted and driver.went_live and driver.error is None:
-            self._kept = {driver.id: driver.journal}
-        if driver.error is not None:
-            if driver.went_live:
-                self.problems[driver.id] = driver.error
-        elif driver.journal.history.end is not None and driver.meta:
-            self._services.plugins.hook.chidori_run_ended(
-                run_id=driver.id, meta=driver.meta, services=self._services
-            )
-        elif "wake" in pause and not self.closed:
-            self._wake_at(driver.id, pause["wake"])
+            if driver.meta:
+                self._services.plugins.hook.chidori_run_ended(
+                    run_id=driver.id, meta=driver.meta, services=self._services
+                )
+        elif history.pause is not None and "wake" in history.pause:
+            self.alarms.set(driver.id, history.pause["wake"])
 
-    def _wake_at(self, run_id: str, when: float) -> None:
-        self._alarms[run_id] = when
-        heapq.heappush(self._deadlines, (when, run_id))
-        if self._deadlines[0][1] == run_id:
-            self._ring()
+    # Waking
 
-    def _ring(self) -> None:
-        """One heap and one timer serve all sleeping runs, so that each costs only a few bytes."""
-        loop = asyncio.get_running_loop()
-        if self._timer is not None:
-            self._timer.cancel()
-        while self._deadlines and self._deadlines[0][0] <= time.time():
-            when, run_id = heapq.heappop(self._deadlines)
-            if self._alarms.get(run_id) == when:
-                del self._alarms[run_id]
-                self._due.append(run_id)
-        while len(self._waking) < min(len(self._due), _WAKERS):
-            self._waking.add(task := loop.create_task(self._wake_those_due()))
-            task.add_done_callback(self._waking.discard)
-        if self._deadlines:
-            # The loop's clock stops while the machine sleeps, so a long wait is taken in pieces.
-            self._timer = loop.call_later(min(self._deadlines[0][0] - time.time(), 600), self._ring)
+    async def recover(self) -> None:
+        """Go on with the runs that nobody is driving, and set the alarms of those that sleep."""
+        if self._cluster is not None:
+            return self.alarms.follow(self._cluster)
+        async for run in self.archive.summaries(None):
+            self.rouse(run)
+        return None
 
-    async def _wake_those_due(self) -> None:
-        while self._due:
-            await self._wake_unattended(self._due.popleft())
-        self._waking.discard(asyncio.current_task())
+    def rouse(self, run: RunSummary) -> None:
+        if run.id not in self.drivers and run.id not in self.alarms:
+            if run.status == "interrupted":
+                self.alarms.set(run.id, 0)
+            elif run.wake_at is not None:
+                self.alarms.set(run.id, run.wake_at.timestamp())
 
     async def _wake_unattended(self, run_id: str) -> None:
-        await self._slots.wait(patient=True)
         try:
             await self._wake(run_id)
+        except StoreUnavailable:
+            self.alarms.set(run_id, time.time() + _CLUSTER_POLL_SECONDS)
         except ChidoriError as error:
             self.problems[run_id] = error
-            logging.getLogger("chidori").error("Run %s is set aside: %s", run_id, error)
-        finally:
-            self._slots.release()
+            _log.error("Run %s is set aside: %s", run_id, error)
 
     async def _wake(self, run_id: str) -> None:
         """Drive an open run, unless someone already does."""
@@ -137,26 +136,24 @@ class Roster:
                 if run_id not in self.drivers:
                     async with self.holding(run_id) as ledger:
                         if ledger.history.end is None:
-                            await self._continue_run(ledger)
+                            await self.continue_run(ledger)
 
-    async def delete(self, run_id: str) -> None:
-        self._just_ended.pop(run_id, None)
-        self._kept.pop(run_id, None)
-        await self._archive.delete(run_id)
+    # Leases
 
     def turn(self, run_id: str) -> asyncio.Lock:
         """Return the lock under which this engine takes a run's lease."""
         return self._turns.setdefault(run_id, asyncio.Lock())
 
     @contextlib.asynccontextmanager
-    async def holding(self, run_id: str) -> AsyncIterator[Ledger]:
+    async def holding(self, run_id: str, *, insist: bool = False) -> AsyncIterator[Ledger]:
         """Take a run's lease. What is appended is kept only if the block, or a driver, succeeds."""
         self.require_open()
         self._just_ended.pop(run_id, None)
         self.problems.pop(run_id, None)
-        earlier = self._kept.pop(run_id, None)
+        store = self.archive.store
+        lease = await (self.insist_on(run_id) if insist else store.acquire(run_id))
         ledger = await Ledger.reopen(
-            self._archive.store, run_id, self._archive.redactor_for, earlier
+            store, lease, run_id, self.archive.redactor_for, self._kept.pop(run_id, None)
         )
         try:
             yield ledger
@@ -167,154 +164,153 @@ class Roster:
         if not ledger.driven:
             await ledger.close()
 
+    async def insist_on(self, run_id: str) -> Lease:
+        """Take a lease, even from another process of a cluster that only keeps the run warm."""
+        store, relay = self.archive.store, self.bus.relay
+        if relay is not None:
+            for delay in itertools.islice(growing_delays(1), _TRIES_AFTER_ASKING):
+                with contextlib.suppress(RunBusy):
+                    return await store.acquire(run_id)
+                relay.ask_for(run_id)
+                await asyncio.sleep(delay)
+        return await store.acquire(run_id)
+
+    async def delete(self, run_id: str) -> None:
+        self._just_ended.pop(run_id, None)
+        self._kept.pop(run_id, None)
+        await self.archive.delete(run_id)
+
+    # Looking and waiting
+
+    async def recording(self, run_id: str) -> Recording:
+        if (driver := self.drivers.get(run_id)) is not None:
+            if driver.journal.history.end is not None:
+                await driver.synced()  # Nobody is told of an ending that a crash could undo.
+            if driver.error is None:
+                return self._recording_of(driver)
+        if (ledger := self._just_ended.get(run_id)) is not None:
+            return Recording(ledger.history, ledger.redactor, self.archive.pricing, False)
+        return await self.archive.recording(run_id)
+
+    def _recording_of(self, driver: Driver) -> Recording:
+        journal = driver.journal
+        held = not driver.stopped.done()
+        return Recording(journal.history, journal.redactor, self.archive.pricing, held)
+
+    async def wait(self, run_id: str, *, through_pauses: bool) -> RunView:
+        while True:
+            if (driver := self.drivers.get(run_id)) is None:
+                view = await self._wait_from_afar(run_id, through_pauses)
+            else:
+                view = await self._wait_on(driver, through_pauses)
+            if view is not None:
+                return view
+            self.require_open()
+
+    async def _wait_on(self, driver: Driver, through_pauses: bool) -> RunView | None:
+        await (asyncio.shield(driver.stopped) if through_pauses else driver.rest.resting.wait())
+        if driver.error is not None:
+            if self.closed or not isinstance(driver.error, StoreUnavailable):
+                raise driver.error
+            return None
+        if not driver.rest.resting.is_set():
+            return None
+        view = self._recording_of(driver).view
+        stays = not (self.closed or (driver.stopped.done() and _is_due(view)))
+        return view if view.ended or (stays and not through_pauses and _is_asking(view)) else None
+
+    async def _wait_from_afar(self, run_id: str, through_pauses: bool) -> RunView | None:
+        """Wait for a run that is not in memory. Return None once it is, or on news of it."""
+        if run_id in self._just_ended:
+            return (await self.recording(run_id)).view
+        if run_id in self.problems and self._cluster is None:
+            raise self.problems[run_id]
+        known = None
+        delays = growing_delays(_POLL_SECONDS if self._cluster is None else _CLUSTER_POLL_SECONDS)
+        with self._expecting(run_id) as news:
+            while run_id not in self.drivers:
+                news.clear()
+                with contextlib.suppress(StoreUnavailable):
+                    if known != (stamp := await self.archive.stamp(run_id)):
+                        view, known = (await self.archive.recording(run_id)).view, stamp
+                    if view.ended:
+                        return view
+                    self.require_open()
+                    if _is_due(view):
+                        if run_id in self.problems:
+                            raise self.problems[run_id]
+                        await self._wake(run_id)
+                    elif not through_pauses and _is_asking(view):
+                        return view
+                self.require_open()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(news.wait(), next(delays))
+                if news.is_set():
+                    break
+        return None
+
+    @contextlib.contextmanager
+    def _expecting(self, run_id: str) -> Iterator[asyncio.Event]:
+        """Give an event that is set when the run gets a driver here, or settles elsewhere."""
+        news = asyncio.Event()
+
+        def hear(event: Event) -> None:
+            if event.type in ("paused", "done"):
+                news.set()
+
+        with contextlib.ExitStack() as cleanup:
+            if self._cluster is not None:
+                cleanup.callback(self.bus.subscribe(run_id, hear))
+            self._arrivals.setdefault(run_id, set()).add(news)
+            try:
+                yield news
+            finally:
+                self._arrivals[run_id].remove(news)
+                if not self._arrivals[run_id]:
+                    del self._arrivals[run_id]
+
+    # The engine's own life
+
     def require_open(self) -> None:
         if self.closed:
             raise UsageError(
                 "The engine is closed. Use a run inside its `async with chidori.open`."
             )
 
-    async def recording(self, run_id: str) -> Recording:
-        if (driver := self.drivers.get(run_id)) is not None:
-            return self._recording_of(driver)
-        if (ledger := self._just_ended.get(run_id)) is not None:
-            return Recording(ledger.history, ledger.redactor, self._archive.pricing, False)
-        return await self._archive.recording(run_id)
-
-    def _recording_of(self, driver: Driver) -> Recording:
-        journal = driver.journal
-        held = not driver.stopped.done()
-        return Recording(journal.history, journal.redactor, self._archive.pricing, held)
-
-    async def wait(self, run_id: str, *, through_pauses: bool) -> RunView:
-        known = None
-        while True:
-            if (driver := self.drivers.get(run_id)) is not None:
-                await (
-                    asyncio.shield(driver.stopped) if through_pauses else driver.rest.resting.wait()
-                )
-                if driver.error is not None:
-                    raise driver.error
-                if not driver.rest.resting.is_set():
-                    continue
-                view, known = self._recording_of(driver).view, None
-            elif run_id in self._just_ended:
-                view = (await self.recording(run_id)).view
-            elif run_id in self.problems:
-                raise self.problems[run_id]
-            elif known != (known := await self._archive.stamp(run_id)):
-                view = (await self._archive.recording(run_id)).view
-            if view.ended:
-                return view
-            self.require_open()
-            if run_id not in self.drivers and _is_due(view):
-                await self._wake(run_id)
-            elif not through_pauses and view.waiting_for and (view.questions or view.signals):
-                return view
-            if run_id not in self.drivers:
-                arrival = self._arrivals.setdefault(run_id, asyncio.Event())
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(arrival.wait(), _POLL_SECONDS)
-
-    async def send(self, run_id: str, message: Entry, *, even_if_ended: bool = False) -> Receipt:
-        """Get a letter into a run's journal, whoever holds it. Return once it is on disk."""
-        store, mail_id, posted = self._archive.store, message["mail"], False
-        while True:
-            try:
-                if (receipt := await self._hand_over(run_id, message, even_if_ended)) is not None:
-                    return "queued" if posted and receipt == "duplicate" else receipt
-            except RunBusy:
-                if not posted:
-                    recording = await self._archive.recording(run_id)
-                    if mail_id in recording.history.mail_ids:
-                        return "duplicate"
-                    if not even_if_ended:
-                        letters.require_open(recording.history)
-                    await store.post(
-                        run_id, mail_id, orjson.dumps(recording.redactor.redact(message))
-                    )
-                    posted = True
-                await asyncio.sleep(_MAIL_POLL_SECONDS)
-                if await store.has_mail(run_id, mail_id):
-                    continue
-                if mail_id in (await self._archive.recording(run_id)).history.mail_ids:
-                    return "queued"
-                raise Conflict(f"Run {run_id} moved on before that reached it.") from None
-
-    async def _hand_over(self, run_id: str, message: Entry, even_if_ended: bool) -> Receipt | None:
-        """Return None if the run's driver was stopping."""
-        async with contextlib.AsyncExitStack() as cleanup:
-            async with self.turn(run_id):
-                if (driver := self.drivers.get(run_id)) is None:
-                    async with self.holding(run_id) as ledger:
-                        if message["mail"] in ledger.history.mail_ids or not _wakes(
-                            ledger, message
-                        ):
-                            return await self._file_undriven(ledger, message, even_if_ended)
-                        await self._slots.wait()
-                        cleanup.callback(self._slots.release)
-                        driver = await self._continue_run(ledger)
-                elif message["mail"] in driver.journal.history.mail_ids and driver.takes_letters:
-                    await driver.journal.synced()
-                    return "duplicate"
-                elif driver.rest.resting.is_set() and _wakes(driver.journal, message):
-                    await self._slots.wait()
-                    cleanup.callback(self._slots.release)
-            awaited = message["e"] != "signal" or message["name"] in driver.awaited_signals()
-            if await driver.desk.accept(message):
-                return "delivered" if awaited else "queued"
-        return None
-
-    async def _file_undriven(self, ledger: Ledger, message: Entry, even_if_ended: bool) -> Receipt:
-        was_open = ledger.history.end is None
-        receipt = await _file_away(ledger, message, even_if_ended)
-        if was_open and ledger.history.end is not None:
-            self.bus.announce_release(ledger.history, ledger.redactor, ended=True)
-        return receipt
-
-    async def recover(self) -> None:
-        """Go on with the runs that nobody is driving, and set the alarms of those that sleep."""
-        async for run in self._archive.summaries(None):
-            self.rouse(run)
-
-    def rouse(self, run: RunSummary) -> None:
-        if run.id not in self.drivers and run.id not in self._alarms:
-            if run.status == "interrupted":
-                self._wake_at(run.id, 0)
-            elif run.wake_at is not None:
-                self._wake_at(run.id, run.wake_at.timestamp())
-
     def in_background(self, work: Coroutine[Any, Any, object]) -> None:
         def on_done(task: asyncio.Task[object]) -> None:
             self._background.discard(task)
-            self._slots.release()
+            self.slots.release()
             if not task.cancelled() and (error := task.exception()) is not None:
-                logging.getLogger("chidori").error(
-                    "%s", error, exc_info=not isinstance(error, ChidoriError) and error
-                )
+                _log.error("%s", error, exc_info=not isinstance(error, ChidoriError) and error)
 
         if self.closed:
             return work.close()
-        self._slots.take()
+        self.slots.take()
         self._background.add(task := asyncio.ensure_future(work))
         return task.add_done_callback(on_done)
 
     async def close(self, patience: float | None) -> None:
         """After *patience* seconds, or if cancelled, stop waiting for the effects under way."""
         self.closed = True
-        if self._timer is not None:
-            self._timer.cancel()
-        for task in (*self._waking, *self._background):
+        self.alarms.close()
+        for task in self._background:
             task.cancel()
-        if not (drivers := list(self.drivers.values())):
-            return
+        drivers = list(self.drivers.values())
         for driver in drivers:
             driver.leave()
         try:
-            await asyncio.wait([driver.stopped for driver in drivers], timeout=patience)
+            if drivers:
+                await asyncio.wait([driver.stopped for driver in drivers], timeout=patience)
         finally:
+            if self._cluster is not None:
+                self._cluster.stop_waiting()
             for driver in drivers:
                 driver.abandon_effects()
-            await asyncio.wait([driver.stopped for driver in drivers])
+            if drivers:
+                await asyncio.wait([driver.stopped for driver in drivers])
+            if self.bus.relay is not None:
+                self.bus.relay.close()
 
 
 def _is_due(view: RunView) -> bool:
@@ -322,24 +318,5 @@ def _is_due(view: RunView) -> bool:
     return overdue or view.status == "interrupted"
 
 
-def _wakes(ledger: Ledger, message: Entry) -> bool:
-    history = ledger.history
-    if history.end is not None or message["e"] == "cancel":
-        return False
-    return message["e"] == "answer" or message["name"] in (history.pause or {}).get("signals", ())
-
-
-async def _file_away(ledger: Ledger, message: Entry, even_if_ended: bool) -> Receipt:
-    """Act on a letter that the agent need not be woken for."""
-    history, mail_id = ledger.history, message["mail"]
-    known, refused = mail_id in history.mail_ids, history.end is not None and not even_if_ended
-    if not known and not refused:
-        if message["e"] == "cancel":
-            message = {"e": "end", "t": message["t"], **letters.cancellation(message)}
-        ledger.append(message)
-        await ledger.synced()
-    if mail_id in await ledger.lease.mail():
-        await ledger.lease.discard_mail(mail_id)
-    if refused and not known:
-        letters.require_open(history)
-    return "duplicate" if known else "queued"
+def _is_asking(view: RunView) -> bool:
+    return bool(view.waiting_for and (view.questions or view.signals))

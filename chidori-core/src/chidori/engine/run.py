@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from chidori.engine import letters
+from chidori.engine import letters, post
 from chidori.engine.recording import Recording
 from chidori.engine.views import RunView
 from chidori.errors import RunFailed
@@ -18,7 +18,7 @@ from chidori.host import Answer, Event
 from chidori.wire.values import pack, plain
 
 if TYPE_CHECKING:
-    from chidori.engine.roster import Receipt, Roster
+    from chidori.engine.roster import Roster
 
 
 class Run:
@@ -40,6 +40,13 @@ class Run:
     async def view(self) -> RunView:
         """Return the run's state now."""
         return (await self.recording()).view
+
+    async def synced(self) -> None:
+        """Wait until what led to the events so far is on disk. Do so before passing them on."""
+        if (driver := self._roster.drivers.get(self.id)) is not None:
+            await driver.synced()
+            if driver.error is not None:
+                raise driver.error
 
     async def settled(self) -> RunView:
         """Wait until the run has ended, or is paused on a person or a signal."""
@@ -83,8 +90,9 @@ class Run:
             for event in filter(is_new, past):
                 yield event
             while (live := await queue.get()) is not None:
-                if is_new(live):
-                    yield live
+                missed = (await self.recording()).events() if live.type == "gap" else [live]
+                for event in filter(is_new, missed):
+                    yield event
             view = ending.result()
             if len(seen) < view.call_count:  # Another process drove part of it.
                 for event in filter(is_new, (await self.recording()).events()):
@@ -111,8 +119,8 @@ class Run:
         *question* is needed when several are open. Returns once the answer is on disk.
         """
         asked = letters.pick_question((await self.recording()).history, question)
-        await self._roster.send(
-            self.id, letters.answer_letter(asked, Answer(text, args, reason, result))
+        await post.send(
+            self._roster, self.id, letters.answer_letter(asked, Answer(text, args, reason, result))
         )
 
     async def signal(
@@ -123,13 +131,13 @@ class Run:
         sender: Any = None,
         key: str | None = None,
         even_if_ended: bool = False,
-    ) -> Receipt:
+    ) -> post.Receipt:
         """Send a signal, which is kept until the run asks for it. Returns once it is on disk.
 
         A second signal with the same *key* is a "duplicate", and changes nothing.
         """
         message = letters.signal_letter(name, payload, sender, key)
-        return await self._roster.send(self.id, message, even_if_ended=even_if_ended)
+        return await post.send(self._roster, self.id, message, even_if_ended=even_if_ended)
 
     def subscribe(self, listener: Callable[[Event], None]) -> Callable[[], None]:
         """Call *listener* with each live event, until the function returned is called."""
@@ -147,6 +155,8 @@ class Run:
 
     async def cancel(self, reason: str = "session cancelled") -> None:
         """End the run. Effects that have started are finished and recorded first."""
-        await self._roster.send(
-            self.id, letters.letter("cancel", reason=reason.encode(errors="replace").decode())
+        await post.send(
+            self._roster,
+            self.id,
+            letters.letter("cancel", reason=reason.encode(errors="replace").decode()),
         )

@@ -30,7 +30,9 @@ Status = Literal[
 ]
 
 SNAPSHOT = "runtime.snapshot.json"
+DERIVED = ("input.json", "output.json", SNAPSHOT)
 
+_READABLE = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
 _SIGNAL_WAITS = ("signal", "signal_any", "receive")
 _PROMPTS = {
     "approval": "Allow {target}?",
@@ -85,6 +87,14 @@ class RunView(RunSummary):
 
 def moment(time: float) -> datetime.datetime:
     return datetime.datetime.fromtimestamp(time, datetime.UTC)
+
+
+def unreadable(run_id: str, error: str) -> RunSummary:
+    never = moment(0)
+    fields: dict[str, Any] = dict.fromkeys(field.name for field in attrs.fields(RunSummary))
+    fields.update(id=run_id, status="unreadable", error=error, created_at=never, updated_at=never)
+    fields.update(call_count=0, signals=(), meta={}, totals=[])
+    return RunSummary(**fields)
 
 
 def status_of(history: History) -> Status:
@@ -164,10 +174,19 @@ def children_of(history: History, redactor: Redactor) -> dict[int, Child]:
     return {scope.id: child_of(history, scope, redactor) for scope in firsts}
 
 
+def created_at(history: History) -> float:
+    start = history.start
+    return float(start["fork"]["at"] if "fork" in start else start["t"])
+
+
+def updated_at(history: History) -> float:
+    latest = next(entry["t"] for entry in reversed(history.entries) if "t" in entry)
+    return float(latest + history.start.get("fork", {}).get("behind", 0))
+
+
 def summary_of(history: History) -> dict[str, Any]:
     """Return what a list of runs shows, as it is kept in the snapshot."""
     pause, fork = history.pause or {}, history.start.get("fork")
-    behind = fork["behind"] if fork else 0
     waiting = [question.prompt for question in open_questions(history)[:1]]
     prompt = waiting[0] if waiting else None
     waiting += [f"signal {name}" for name in pause.get("signals", ())]
@@ -177,10 +196,9 @@ def summary_of(history: History) -> dict[str, Any]:
         "id": history.start["id"],
         "agent": history.terms["agent"],
         "status": status_of(history),
-        "created_at": fork["at"] if fork else history.start["t"],
+        "created_at": created_at(history),
         "forked_from": fork and {name: fork[name] for name in ("run_id", "seq")},
-        "updated_at": behind
-        + next(entry["t"] for entry in reversed(history.entries) if "t" in entry),
+        "updated_at": updated_at(history),
         "call_count": len(history.calls),
         "error": error_of(history),
         "waiting_for": " or ".join(waiting).encode(errors="replace").decode() if pause else None,
@@ -225,16 +243,21 @@ def _pending(call: RecordedCall) -> dict[str, Any]:
 
 
 def json_file(packed: Any) -> bytes:
-    content = orjson.dumps(packed, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    content = orjson.dumps(packed, option=_READABLE)
     if b'"$' not in content:  # Nothing is tagged, so it is plain already.
         return content
     return json_text(plain(packed), indent=2).encode() + b"\n"
 
 
-def snapshot_file(history: History, journal_bytes: int) -> bytes:
-    """*journal_bytes* lets a reader tell that the journal has moved on since."""
-    snapshot = manifest_of(history) | {
-        "summary": summary_of(history),
-        "journal_bytes": journal_bytes,
-    }
-    return orjson.dumps(snapshot, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+def derived_files(history: History, journal_bytes: int, browsed: bool) -> dict[str, bytes]:
+    """*journal_bytes* lets a reader tell that the journal has moved on since.
+
+    Unless people browse the files, only the part of the snapshot that lists read is made.
+    """
+    summary = {"summary": summary_of(history), "journal_bytes": journal_bytes}
+    if not browsed:
+        return {SNAPSHOT: orjson.dumps(summary)}
+    files = {"input.json": json_file(history.input_entry["input"])}
+    if history.end is not None and "output" in history.end:
+        files["output.json"] = json_file(history.end["output"])
+    return files | {SNAPSHOT: orjson.dumps(manifest_of(history) | summary, option=_READABLE)}

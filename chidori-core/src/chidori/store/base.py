@@ -4,12 +4,42 @@ from __future__ import annotations
 
 import abc
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from chidori.errors import ChidoriError
+from chidori.store.cluster import Cluster
+
+
+class Label(NamedTuple):
+    """What a store may index a run by."""
+
+    created: float
+    status: str
+    """As in a summary, but never "interrupted": that is "running" with no holder."""
+    asks: bool
+    """Whether it has an open question."""
+    due: float | None
+    """When it needs a driver, if it has none. 0 for a run that is not paused."""
+
+
+class Copy(NamedTuple):
+    """What became of one thing that was to be copied to another store."""
+
+    kind: str
+    """Such as "run", "open run" or "document"."""
+    name: str
+    outcome: Literal["copied", "present", "failed"]
+    problem: str | None = None
 
 
 class Lease(abc.ABC):
     """The sole right to append to one run's journal. It dies with the process that holds it."""
 
+    is_browsed = False
+    """Whether people look into the published files. If not, only those that are read are made."""
+    on_loss: Callable[[ChidoriError], None] | None = None
+    """Called if the lease passes to another process while this one lives."""
     on_mail: Callable[[], None] | None = None
     """Called soon after another process posts to the run."""
 
@@ -19,7 +49,16 @@ class Lease(abc.ABC):
 
     @abc.abstractmethod
     def sync(self) -> asyncio.Future[None] | None:
-        """Make all that was appended durable. Return None if it now is, else a future."""
+        """Make all that was appended durable. Return None if it now is, else a future.
+
+        Success also vouches that the lease is still held, so that an effect may start.
+        """
+
+    def label(self, label: Label) -> None:  # noqa: B027
+        """Say what the run's state is after the last append. Both become durable together."""
+
+    def backdate(self, active: float) -> None:  # noqa: B027
+        """Have `Store.find` take the last append as made at that time, since it is a copy."""
 
     @abc.abstractmethod
     def truncate(self, length: int) -> None:
@@ -45,13 +84,18 @@ class Lease(abc.ABC):
 
 
 class Store(abc.ABC):
+    cluster: Cluster | None = None
+
+    async def open(self) -> None:  # noqa: B027
+        """Connect, before any other use."""
+
     @abc.abstractmethod
     def locate(self, run_id: str) -> str:
-        """Return where a run's journal is, for error messages."""
+        """Return where a run's journal is, for error messages. `str` says where the store is."""
 
     @abc.abstractmethod
     async def create(self, run_id: str) -> Lease:
-        """Start an empty journal. Raise Conflict if the id is taken."""
+        """Start an empty journal. If the id is taken, raise Conflict, here or at the first sync."""
 
     @abc.abstractmethod
     async def acquire(self, run_id: str) -> Lease:
@@ -67,6 +111,14 @@ class Store(abc.ABC):
     @abc.abstractmethod
     async def read_derived(self, run_id: str, name: str) -> tuple[bytes | None, int]:
         """Return a published file, if it is there, and the journal's present length."""
+
+    async def read_each_derived(
+        self, run_ids: Sequence[str], name: str
+    ) -> list[tuple[bytes | None, int]]:
+        return [await self.read_derived(run_id, name) for run_id in run_ids]
+
+    @abc.abstractmethod
+    async def list_derived(self, run_id: str) -> list[str]: ...
 
     @abc.abstractmethod
     async def find(self, prefix: str, limit: int) -> list[str]:
@@ -101,6 +153,9 @@ class Store(abc.ABC):
     @abc.abstractmethod
     async def list_documents(self, kind: str) -> list[str]:
         """Return the names that begin with ``kind/``, without that part."""
+
+    @abc.abstractmethod
+    async def document_kinds(self) -> list[str]: ...
 
     async def close(self) -> None:  # noqa: B027
         """Release connections. All leases have been released."""

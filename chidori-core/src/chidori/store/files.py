@@ -23,6 +23,7 @@ from chidori.store.syncing import Syncer
 JOURNAL = "records.jsonl"
 
 _MAIL_CHECK_SECONDS = 0.1
+_NOT_DOCUMENTS = ("runs", "mail", "sources", "memory", "workspace")
 
 
 @hookimpl(trylast=True)
@@ -40,6 +41,9 @@ class FileStore(Store):
         self._leases: dict[str, FileLease] = {}
         self._mail_check: asyncio.TimerHandle | None = None
         self.syncer = Syncer()
+
+    def __str__(self) -> str:
+        return self._runs
 
     def locate(self, run_id: str) -> str:
         return f"{self._runs}/{run_id}/{JOURNAL}"
@@ -130,6 +134,10 @@ class FileStore(Store):
                 content = file.read()
         return content, length
 
+    async def list_derived(self, run_id: str) -> list[str]:
+        folder = f"{self._runs}/{run_id}"
+        return [n for n in _names_in(folder) if n != JOURNAL and os.path.isfile(f"{folder}/{n}")]
+
     async def find(self, prefix: str, limit: int) -> list[str]:
         def activity() -> Iterator[tuple[int, str]]:
             for run_id in _names_in(self._runs):
@@ -205,9 +213,12 @@ class FileStore(Store):
             return await asyncio.to_thread(disk.swap_file, path, old, new)
 
     async def list_documents(self, kind: str) -> list[str]:
-        return sorted(
-            unquote(name.removesuffix(".json")) for name in _names_in(f"{self._base}/{kind}")
-        )
+        files = (name for name in _names_in(f"{self._base}/{kind}") if name.endswith(".json"))
+        return sorted(unquote(name.removesuffix(".json")) for name in files)
+
+    async def document_kinds(self) -> list[str]:
+        names = (name for name in _names_in(self._base) if name not in _NOT_DOCUMENTS)
+        return sorted(name for name in names if os.path.isdir(f"{self._base}/{name}"))
 
     async def close(self) -> None:
         self.syncer.close()
@@ -237,6 +248,8 @@ def _names_in(folder: str) -> Iterator[str]:
 
 
 class FileLease(Lease):
+    is_browsed = True
+
     def __init__(
         self, store: FileStore, run_id: str, descriptor: int, new_folders: list[str]
     ) -> None:
@@ -269,6 +282,10 @@ class FileLease(Lease):
         if earlier is not None and self._syncing is not None:
             self._syncing = asyncio.ensure_future(_both(earlier, self._syncing))
         return self._syncing
+
+    def backdate(self, active: float) -> None:
+        with disk.explaining("date", self._path):
+            os.utime(self._descriptor, (active, active))
 
     def truncate(self, length: int) -> None:
         with disk.explaining("repair", self._path):

@@ -22,6 +22,7 @@ from chidori.plugin import CONTINUE, Posture, Services
 from chidori_agents.options import Restarts, checked_name
 
 _KIND = "agents"
+_BETWEEN_RECOVERIES_SECONDS = 1
 _REMEMBERED_KEYS = 1000
 """How many keys of earlier mail a new generation still recognises as duplicates."""
 
@@ -99,7 +100,19 @@ class Registry:
         return await self._store.list_documents(_KIND)
 
     async def recover(self) -> None:
-        """Do what a crash left undone: restarts, new generations and news for joiners."""
+        """Do what a crash left undone: restarts, new generations and news for joiners.
+
+        In a cluster any process may crash, so this goes on until it is cancelled.
+        """
+        if (cluster := self._store.cluster) is None:
+            return await self._look_at_all()
+        async for _ in cluster.departures():
+            with contextlib.suppress(chidori.StoreUnavailable):
+                await self._look_at_all()
+            await asyncio.sleep(_BETWEEN_RECOVERIES_SECONDS)
+        return None
+
+    async def _look_at_all(self) -> None:
         for name in await self.names():
             self.look_later(name)
 

@@ -5,8 +5,10 @@ Every engine loads this module, so jinja2 and sqlite3 wait for the first call th
 
 from __future__ import annotations
 
-from chidori.plugin import HostFunction, hookimpl
-from chidori_stdlib import app_data, files, memory, shell, templates, workspace
+from collections.abc import AsyncIterator
+
+from chidori.plugin import Copy, HostFunction, Services, hookimpl
+from chidori_stdlib import app_data, files, memory, namespaces, shell, templates, workspace
 
 
 @hookimpl
@@ -19,3 +21,8 @@ def chidori_host_functions() -> list[HostFunction]:
         *app_data.FUNCTIONS,
         *shell.FUNCTIONS,
     ]
+
+
+@hookimpl
+def chidori_migrate(source: Services, target: Services) -> AsyncIterator[Copy]:
+    return namespaces.copy_memory(source, target)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import re
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+import weakref
+from typing import Any
 
 from chidori import ConfigError
 from chidori.plugin import Call, HostFunction, unpack
 from chidori_stdlib.arguments import action_in, action_of, expect
-from chidori_stdlib.tables import Table, Tables, damaged
-
-T = TypeVar("T")
+from chidori_stdlib.namespaces import shelf
+from chidori_stdlib.tables import damaged
 
 _REDACTED = "$redacted"
 """Marks a stored entry that holds references in place of secrets."""
@@ -21,45 +20,29 @@ _REDACTED = "$redacted"
 
 class Namespace:
     def __init__(self, call: Call) -> None:
-        self._tables = call.run.services.resource(Tables)
         self._redactor = call.run.journal.redactor
-        settings = call.run.services.settings
-        base = Path(settings.get("CHIDORI_MEMORY_DIR") or settings.dir).expanduser().absolute()
         name = expect("A memory namespace", call.args.get("namespace"), str, "default")
-        self._path = base / ".chidori/memory" / _file_name(self._redactor.text(name))
+        self._shelf = shelf(call.run.services, _safe_name(self._redactor.text(name)))
 
     async def get(self, key: str) -> Any:
         name = self._redactor.text(key)
-        stored = await self._read(lambda table: table.entries.get(name))
-        return self._restore(name, stored)["value"]
+        return self._restore(name, await self._shelf.get(name))["value"]
 
     async def matching(self, prefix: str) -> list[dict[str, Any]]:
-        start = self._redactor.text(prefix)
-        found = await self._read(
-            lambda table: [(name, table.entries[name]) for name in _names(table, start)]
-        )
-        return [self._restore(name, stored) for name, stored in found]
+        found = await self._shelf.matching(self._redactor.text(prefix))
+        return [self._restore(name, stored) for name, stored in found.items()]
 
     async def set(self, key: str, packed_key: Any, packed: Any) -> None:
         entry = self._redactor.redact({"key": packed_key, "value": packed})
         if "secrets" in entry or _is_marked(packed):
             packed = {_REDACTED: entry}
-        updates = {self._redactor.text(key): packed}
-        await self._write(lambda table: table.change(updates))
+        await self._shelf.put({self._redactor.text(key): packed})
 
     async def delete(self, key: str) -> bool:
-        name = self._redactor.text(key)
-        return await self._write(lambda table: name in table.entries and _remove(table, [name]))
+        return await self._shelf.delete(self._redactor.text(key))
 
     async def clear(self, prefix: str) -> None:
-        start = self._redactor.text(prefix)
-        await self._write(lambda table: _remove(table, _names(table, start)))
-
-    async def _read(self, work: Callable[[Table], T]) -> T:
-        return await self._tables.use(self._path, work, writing=False)
-
-    async def _write(self, work: Callable[[Table], T]) -> T:
-        return await self._tables.use(self._path, work, writing=True)
+        await self._shelf.clear(self._redactor.text(prefix))
 
     def _restore(self, name: str, stored: Any) -> dict[str, Any]:
         try:
@@ -74,33 +57,32 @@ class Namespace:
                 "stored. Set the variable, or delete that memory."
             ) from None
         except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            raise damaged(self._path, f"the value of {name!r} is unreadable ({error})") from None
+            raise damaged(self._shelf, f"the value of {name!r} is unreadable ({error})") from None
 
 
-def _file_name(namespace: str) -> str:
+def _safe_name(namespace: str) -> str:
     """Only lower-case ASCII is told apart by every disk, so other names get a digest."""
     readable = re.sub("[^a-z0-9_-]", "_", namespace.lower())[:64]
     if namespace and readable == namespace:
-        return f"{namespace}.json"
+        return namespace
     digest = hashlib.sha256(namespace.encode(errors="surrogatepass")).hexdigest()
-    return f"{readable}~{digest[:32]}.json"
+    return f"{readable}~{digest[:32]}"
 
 
 def _is_marked(stored: Any) -> bool:
     return isinstance(stored, dict) and stored.keys() == {_REDACTED}
 
 
-def _names(table: Table, prefix: str) -> list[str]:
-    return sorted(name for name in table.entries if name.startswith(prefix))
-
-
-def _remove(table: Table, names: list[str]) -> bool:
-    if names:
-        table.change({}, names)
-    return bool(names)
+_turns: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
 
 async def _perform(call: Call) -> Any:
+    # A run's changes land in the order of its calls, whatever connection each one takes.
+    async with _turns.setdefault(call.run, asyncio.Lock()):
+        return await _act(call)
+
+
+async def _act(call: Call) -> Any:
     action = action_of(call, "get", "set", "delete", "list", "clear")
     namespace = Namespace(call)
     if action in ("list", "clear"):

@@ -156,7 +156,7 @@ class Table:
             ) from None
 
 
-def damaged(path: Path, reason: str) -> StoreError:
+def damaged(path: object, reason: str) -> StoreError:
     return StoreError(
         f"{path} is damaged: {reason}. It was left as it is. Repair it, or move it away."
     )

@@ -1,0 +1,39 @@
+"""The routes for machines that watch a server: liveness, readiness and Prometheus metrics."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+
+from aiohttp import web
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+import chidori
+from chidori_server.responses import Refusal, json_response
+from chidori_server.served import SERVED
+
+_PATIENCE_SECONDS = 2
+
+
+async def health(request: web.Request) -> web.Response:
+    return json_response({"status": "ok"})
+
+
+async def ready(request: web.Request) -> web.Response:
+    """It needs no key, so it does not say where the store is."""
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await request.app[SERVED].engine.services.store.get_source("none")
+    except (chidori.StoreError, TimeoutError):
+        raise Refusal(503, "The store does not answer.", {"Retry-After": "1"}) from None
+    return json_response({"status": "ready"})
+
+
+async def metrics(request: web.Request) -> web.StreamResponse:
+    served = request.app[SERVED]
+    served.metrics.backlog = None
+    if (cluster := served.engine.services.store.cluster) is not None and cluster.outage is None:
+        with contextlib.suppress(chidori.StoreError, TimeoutError):
+            served.metrics.backlog = await asyncio.wait_for(cluster.backlog(), _PATIENCE_SECONDS)
+    response: web.StreamResponse = await make_aiohttp_handler(served.metrics.registry)(request)
+    return response
