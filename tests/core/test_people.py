@@ -182,6 +182,7 @@ async def test_a_dropped_run_wakes_by_itself(project, wait):
 
         @chidori.agent
         async def main():
+            await chidori.log("The clock now includes the worker's start.")
             await {wait}
             await done()
     """)
