@@ -121,12 +121,12 @@ class Dispatcher:
             self._driver.now() - (call.record.intent or call.record.entry)["t"]
         )
 
-    def cancel(self, seq: int) -> None:
+    def cancel(self, seq: int, ending: Entry | None = None) -> None:
         if (call := self.calls.get(seq)) is None or call.record.cancelled:
             return
         if call.scope.finished.pop(seq, None) is not None:
             self.hold(call)
-        self._journal.append({"e": "cancel", "seq": seq})
+        self._journal.append({"e": "cancel", "seq": seq, **({"ending": ending} if ending else {})})
         # An effect that has started is left to finish, so that its result can be recorded.
         if not call.record.is_open:
             self.drop(call)

@@ -117,6 +117,7 @@ class Driver:
         for scope, replayed in replays:
             scope.adopt(replayed)
         for scope, replayed in replays:
+            scope.finish_ending(replayed)
             scope.take_turn(replayed.turn, scope.seconds_behind())
         self.family.changed = {s.child_id: None for s in self._history.scopes.values() if s.id}
         self.react(self.family.stop_orphans)

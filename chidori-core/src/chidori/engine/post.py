@@ -56,7 +56,7 @@ async def _hand_over(
     roster: Roster, run_id: str, message: Entry, even_if_ended: bool
 ) -> Receipt | None:
     """Return None if the run's driver was stopping."""
-    slots = roster.slots
+    slots, woken = roster.slots, None
     with contextlib.ExitStack() as cleanup:
         async with roster.turn(run_id):
             if (driver := roster.drivers.get(run_id)) is None:
@@ -66,7 +66,7 @@ async def _hand_over(
                         return await _file_away(roster, ledger, message, even_if_ended)
                     await slots.wait()
                     cleanup.callback(slots.release)
-                    driver = await roster.continue_run(ledger)
+                    driver = woken = await roster.continue_run(ledger)
             elif message["mail"] in driver.journal.history.mail_ids and driver.takes_letters:
                 await driver.journal.synced()
                 return "duplicate"
@@ -76,6 +76,8 @@ async def _hand_over(
         awaited = message["e"] != "signal" or message["name"] in driver.awaited_signals()
         if await driver.desk.accept(message):
             return "delivered" if awaited else "queued"
+    if woken is not None and woken.error is not None:
+        raise woken.error  # Another driver would meet the same fault, for ever.
     return None
 
 
@@ -97,6 +99,7 @@ async def _file_away(
         ledger.append(ending or message)
         await ledger.synced()
         if cancels:
+            roster.alarms.clear(history.start["id"])
             roster.activity.ended["cancelled"] += 1
             roster.bus.announce_release(history, ledger.redactor, ended=True)
     if mail_id in await ledger.lease.mail():

@@ -18,7 +18,14 @@ from chidori.engine.driver import Driver, Surroundings
 from chidori.engine.ledger import Ledger
 from chidori.engine.recording import Recording
 from chidori.engine.views import RunSummary, RunView, status_of
-from chidori.errors import ChidoriError, Conflict, RunBusy, StoreUnavailable, UsageError
+from chidori.errors import (
+    ChidoriError,
+    Conflict,
+    RunBusy,
+    RunNotFound,
+    StoreUnavailable,
+    UsageError,
+)
 from chidori.host import Event
 from chidori.store import Lease
 
@@ -131,7 +138,7 @@ class Roster:
 
     async def _wake(self, run_id: str) -> None:
         """Drive an open run, unless someone already does."""
-        with contextlib.suppress(RunBusy):
+        with contextlib.suppress(RunBusy, RunNotFound):
             async with self.turn(run_id):
                 if run_id not in self.drivers:
                     async with self.holding(run_id) as ledger:

@@ -115,7 +115,14 @@ class Scope:
         for issued, record in sorted(
             replayed.waiting, key=lambda each: (each[1].outcome or {"t": math.inf})["t"]
         ):
-            self.driver.calls.adopt(self, issued, record, issued[0] in cancels)
+            cancelled = issued[0] in cancels or record.ending is not None
+            self.driver.calls.adopt(self, issued, record, cancelled)
+
+    def finish_ending(self, replayed: Replayed) -> None:
+        """Complete an ending that a crash cut off after it had cancelled calls."""
+        for _, record in replayed.waiting:
+            if record.ending is not None and self.ending is None:
+                self.conclude(record.ending)
 
     # What the worker says.
 
@@ -150,7 +157,8 @@ class Scope:
             self.conclude(
                 {"error": outcome["error"]}
                 if "error" in outcome
-                else {"output": outcome.get("value")}
+                else {"output": outcome.get("value")},
+                replays=True,
             )
 
     def on_loss(self, loss: Loss) -> None:
@@ -276,12 +284,15 @@ class Scope:
         self.finished.clear()
         self._deliver_part(0)
 
-    def conclude(self, ending: Entry) -> None:
-        """End, once the effects that have started are recorded and the children have ended."""
+    def conclude(self, ending: Entry, *, replays: bool = False) -> None:
+        """End, once the effects that have started are recorded and the children have ended.
+
+        Unless the agent's code *replays* to this ending, the calls that it cancels record it.
+        """
         self.ending = ending
         self.close()
         for seq in list(self.calls):
-            self.driver.calls.cancel(seq)
+            self.driver.calls.cancel(seq, None if replays else ending)
         self.driver.family.stop_orphans()
 
     def seconds_behind(self) -> float:
