@@ -4,7 +4,7 @@ The engine opens *lanes* to it, each served by a thread. A plain function runs o
 thread, so a request wakes the very thread that does the work. Async functions share one event
 loop, and so can share connection pools.
 
-Functions that were quick the last time may come in a *burst*, and run one after another. Those of
+Functions that have lately been quick may come in a *burst*, and run one after another. Those of
 a burst that have not started after a moment are handed back, to be given a lane each.
 """
 

@@ -96,8 +96,11 @@ class AgentRun:
         self, function: str, args: Any, site: str | None, hints: dict[str, Any] | None = None
     ) -> _CallFuture:
         """Issue a call with packed *args*, and return a future of its packed result."""
-        future = _CallFuture(loop=asyncio._get_running_loop() or self.loop)
-        future.number = self.scheduler.count = self.scheduler.count + 1
+        scheduler = self.scheduler
+        # Asking for the running loop is a system call in Python 3.11.
+        running = asyncio._get_running_loop() if len(scheduler.loops) > 1 else None
+        future = _CallFuture(loop=running or self.loop)
+        future.number = scheduler.count = scheduler.count + 1
         future.run = self
         future.ordinal = self.issue(future, function, args, site, hints)
         return future

@@ -58,8 +58,6 @@ def serve(engine: Connection, options: dict[str, Any], tally: int | None) -> Non
 
         confinement.confine()
     guard.install()
-    # Most of what a run allocates is freed when it ends, if it has not been promoted by then.
-    gc.set_threshold(10_000)
     _Runs(engine, tally).serve()
 
 

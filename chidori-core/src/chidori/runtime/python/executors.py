@@ -19,6 +19,9 @@ from chidori.wire.messages import EXECUTOR
 MAX_THREADS = 64
 """Plain effects beyond this many at once wait their turn. Async ones have no limit."""
 
+# On a busy machine any one call can seem slow.
+_SLOW_CALLS = 3
+
 
 class _Lane:
     """A connection, and the thread that serves it."""
@@ -58,8 +61,8 @@ class Executor:
         self._free: list[_Lane] = []
         self._async_lane: _Lane | None = None
         self._queue: deque[_Request] = deque()
-        self._quick: dict[tuple[str, str], bool] = {}
-        """Whether each effect was quick the last time."""
+        self._quick: dict[tuple[str, str], int] = {}
+        """For each effect that counts as quick, how many slow calls in a row would end that."""
         self._burst: list[_Request] = []
         self._latest_run = ""
         self._numbers = itertools.count()
@@ -130,7 +133,10 @@ class Executor:
             request.call.run.emit("log", {"seq": request.call.seq, **body})
             return
         lane, request.lane = request.lane, None
-        self._quick[request.effect] = kind == "quick"
+        if kind == "quick":
+            self._quick[request.effect] = _SLOW_CALLS
+        elif self._quick.get(request.effect):
+            self._quick[request.effect] -= 1
         if kind != "unstarted":
             del self.running[number]
             if not request.done():
