@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import itertools
 import os
-import shutil
 import sys
 import time
 import unicodedata
@@ -119,6 +118,8 @@ def _columns() -> int:
     try:
         return os.get_terminal_size(sys.stderr.fileno()).columns or 100
     except OSError:
+        import shutil  # It loads the compression libraries.
+
         return shutil.get_terminal_size((120, 24)).columns
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from chidori import ConfigError
 from chidori.plugin import (
     Block,
@@ -13,7 +16,9 @@ from chidori.plugin import (
     hookimpl,
     parse_json,
 )
-from chidori_testing.replies import Reply, ToolCall
+
+if TYPE_CHECKING:
+    from chidori_testing.replies import Reply, ToolCall
 
 __all__ = ["Reply", "ScriptedProvider", "ToolCall"]
 
@@ -64,3 +69,12 @@ def _tool_call(settings: Settings) -> Block | None:
         "name": call["name"],
         "input": call.get("input", {}),
     }
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # Every command loads this plugin, and only tests need these.
+        if name not in __all__:
+            raise AttributeError(f"module 'chidori_testing' has no attribute {name!r}")
+        return getattr(importlib.import_module("chidori_testing.replies"), name)
