@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import select
 import socket
-import threading
+from _thread import allocate_lock  # Not the lock that a worker puts in `threading`.
 from time import monotonic  # Imported before the clock is patched, so it is the real one.
 from typing import Any
 
@@ -19,7 +19,7 @@ class Connection:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
-        self._sending = threading.Lock()
+        self._sending = allocate_lock()
         self._reader = FrameReader()
         self._poller = select.poll()
         self._poller.register(self._socket, select.POLLIN)

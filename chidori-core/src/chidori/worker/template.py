@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import functools
 import gc
 import importlib
 import os
@@ -15,10 +16,13 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Callable, Sequence
 
 from chidori.wire.messages import EXECUTOR, TEMPLATE, WORKER
 from chidori.worker import executor, serve
 from chidori.worker.connection import Connection
+
+_MAX_DESCRIPTORS = 3
 
 
 def main() -> None:
@@ -31,63 +35,95 @@ def main() -> None:
     # Ctrl-C reaches the whole process group, and the engine decides what it means.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-    _fork_on_request(int(descriptor), patched=False)
+    _Template(int(descriptor), patched=False).serve(spares=[WORKER, EXECUTOR])
     os._exit(0)
 
 
-def _fork_on_request(descriptor: int, *, patched: bool) -> None:
-    requests = socket.socket(fileno=descriptor)
-    children: dict[int, bytes] = {}
-    gc.freeze()
-    gc.enable()
-    while True:
-        role, descriptors, _, _ = socket.recv_fds(requests, 1, 3)
-        if not role:
-            break
-        # A child is reaped only here, so its id cannot have passed to another process below.
-        while children and (ended := os.waitpid(-1, os.WNOHANG)[0]):
-            children.pop(ended, None)
-        if pid := os.fork():
-            children[pid] = role
+class _Template:
+    def __init__(self, descriptor: int, *, patched: bool) -> None:
+        self._requests = socket.socket(fileno=descriptor)
+        self._patched = patched
+        self._children: dict[int, bytes] = {}
+        self._spares: dict[bytes, socket.socket] = {}
+        """Children that were forked before they were asked for, and wait for descriptors."""
+
+    def serve(self, spares: Sequence[bytes] = ()) -> None:
+        gc.freeze()
+        gc.enable()
+        for role in spares:
+            self._spares[role], theirs = socket.socketpair()
+            with theirs:
+                self._fork(role, functools.partial(_descriptors_from, theirs))
+        while True:
+            role, descriptors, _, _ = socket.recv_fds(self._requests, 1, _MAX_DESCRIPTORS)
+            if not role:
+                break
+            # A child is reaped only here, so its id cannot have passed to another process below.
+            while self._children and (ended := os.waitpid(-1, os.WNOHANG)[0]):
+                self._children.pop(ended, None)
+            if not self._give_to_spare(role, descriptors):
+                self._fork(role, descriptors.copy)
             for each in descriptors:
                 os.close(each)
-        else:
-            requests.close()
-            _become(role, *descriptors, patched=patched)
-    for pid, role in children.items():
-        # The others see the engine go. An agent in an endless loop would not.
-        if role == WORKER:
-            os.kill(pid, signal.SIGKILL)
-    for pid in children:
-        os.waitpid(pid, 0)
+        self._close_spares()
+        for pid, role in self._children.items():
+            # The others see the engine go. An agent in an endless loop would not.
+            if role == WORKER:
+                os.kill(pid, signal.SIGKILL)
+        for pid in self._children:
+            os.waitpid(pid, 0)
+        self._requests.close()
 
+    def _give_to_spare(self, role: bytes, descriptors: list[int]) -> bool:
+        if role in self._spares:
+            with self._spares.pop(role) as spare, contextlib.suppress(ConnectionError):
+                socket.send_fds(spare, [role], descriptors)
+                return True
+        return False
 
-def _become(
-    role: bytes, descriptor: int, second: int, tally: int | None = None, *, patched: bool
-) -> None:
-    try:
-        os.set_inheritable(second, False)
-        engine = Connection(descriptor)
-        if (options := engine.receive_one()) is None:
+    def _close_spares(self) -> None:
+        for spare in self._spares.values():
+            spare.close()
+
+    def _fork(self, role: bytes, get_descriptors: Callable[[], list[int]]) -> None:
+        if pid := os.fork():
+            self._children[pid] = role
             return
-        if role != EXECUTOR and not patched:
-            serve.patch_world()
-        if role == WORKER:
-            faulthandler.enable(second)
-            faulthandler.register(signal.SIGTERM, second, chain=True)
-            engine.send(["pid", os.getpid()])
-            serve.serve(engine, options, tally)
-        elif role == TEMPLATE:
-            _import_all(options["imports"])
-            _fork_on_request(second, patched=True)
-        else:
-            os.setsid()
-            _import_all(options["imports"])
-            executor.serve(second, options)
-    except BaseException:
-        traceback.print_exc(file=sys.__stderr__)
-    finally:
-        os._exit(0)
+        try:
+            self._requests.close()
+            self._close_spares()
+            if role != EXECUTOR and not self._patched:
+                serve.patch_world()
+            if descriptors := get_descriptors():
+                _become(role, *descriptors)
+        except BaseException:
+            traceback.print_exc(file=sys.__stderr__)
+        finally:
+            os._exit(0)
+
+
+def _descriptors_from(template: socket.socket) -> list[int]:
+    with template:
+        return socket.recv_fds(template, 1, _MAX_DESCRIPTORS)[1]
+
+
+def _become(role: bytes, descriptor: int, second: int, tally: int | None = None) -> None:
+    os.set_inheritable(second, False)
+    engine = Connection(descriptor)
+    if (options := engine.receive_one()) is None:
+        return
+    if role == WORKER:
+        faulthandler.enable(second)
+        faulthandler.register(signal.SIGTERM, second, chain=True)
+        engine.send(["pid", os.getpid()])
+        serve.serve(engine, options, tally)
+    elif role == TEMPLATE:
+        _import_all(options["imports"])
+        _Template(second, patched=True).serve()
+    else:
+        os.setsid()
+        _import_all(options["imports"])
+        executor.serve(second, options)
 
 
 def _import_all(modules: list[str]) -> None:

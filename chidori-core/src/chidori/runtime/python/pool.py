@@ -138,6 +138,6 @@ class PythonRuntime(Runtime):
             worker.stop()
         for executor in self._executors.values():
             executor.close()
-        for template in (*self._templates.values(), self._base):
+        for template in self._templates.values():
             template.close()
-        await self._base.wait()
+        await self._base.stop()

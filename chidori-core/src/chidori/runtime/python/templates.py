@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import socket
+import threading
 from typing import Any
 
 from chidori.launch import launch
@@ -59,10 +60,16 @@ class BaseTemplate(Template):
         super().__init__(started.requests)
         self._process = started.process
 
-    async def wait(self) -> None:
-        """After `close`, wait for the template, which waits for its children."""
-        deadline = asyncio.get_running_loop().time() + _EXIT_SECONDS
-        while self._process.poll() is None:
-            if asyncio.get_running_loop().time() > deadline:
-                self._process.kill()
-            await asyncio.sleep(0.001)
+    async def stop(self) -> None:
+        """Return once the template's children have ended, which it tells by closing its end."""
+        try:
+            self._requests.shutdown(socket.SHUT_WR)
+            self._requests.setblocking(False)
+            async with asyncio.timeout(_EXIT_SECONDS):
+                await asyncio.get_running_loop().sock_recv(self._requests, 1)
+        except OSError:  # It has taken too long, or was gone already.
+            self._process.kill()
+        finally:
+            self.close()
+            # The kernel takes a while to free a process, and nothing has to wait for that.
+            threading.Thread(target=self._process.wait, daemon=True).start()
