@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import pkgutil
+import importlib
 import sys
 from typing import Any
 
@@ -53,9 +53,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _BUILT_IN:
             return _from_plugins().get(cmd_name)
-        command: click.Command = pkgutil.resolve_name(
-            f"chidori_cli.commands.{_BUILT_IN[cmd_name]}:{cmd_name}"
-        )
+        module = importlib.import_module(f"chidori_cli.commands.{_BUILT_IN[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def resolve_command(

@@ -9,9 +9,9 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
-# Every agent needs the API, so it is imported once, before any fork.
+# Every worker needs `capture` and the API behind it, so they are imported once, before any fork.
 # The collector would only walk the same fresh modules over and over.
-_START = "import gc; gc.disable(); import chidori.api, chidori.worker.template as t; t.main()"
+_START = "import gc; gc.disable(); import chidori.capture, chidori.worker.template as t; t.main()"
 
 
 class Launch:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import operator
 import os
-import pkgutil
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import pluggy
 
@@ -31,19 +31,31 @@ class _Entry(NamedTuple):
     name: str
     target: str
 
+    def load(self) -> object:
+        module, _, attribute = "".join(self.target.partition("[")[0].split()).partition(":")
+        found = importlib.import_module(module)
+        return operator.attrgetter(attribute)(found) if attribute else found
+
+
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        # Most of a module's names are classes and constants, which pluggy is slow to pass over.
+        if isinstance(plugin, ModuleType) and name in vars(plugin):
+            value = vars(plugin)[name]
+            if not callable(value) or isinstance(value, type):
+                return None
+        return super().parse_hookimpl_opts(plugin, name)
+
 
 def load_plugins(extra: Iterable[object] = ()) -> pluggy.PluginManager:
     """Return a new manager with core's plugins, the installed ones and *extra*."""
-    manager = pluggy.PluginManager("chidori")
+    manager = _Manager("chidori")
     manager.add_hookspecs(hookspecs)
     for name in _BUILT_IN:
         manager.register(importlib.import_module(name))
     for entry in _installed():
         try:
-            target = "".join(entry.target.partition("[")[0].split())
-            manager.register(
-                pkgutil.resolve_name(target if ":" in target else f"{target}:"), entry.name
-            )
+            manager.register(entry.load(), entry.name)
         except Exception as error:
             # Carrying on without it could drop a policy that somebody relies on.
             raise ConfigError(
@@ -80,8 +92,10 @@ def _distributions() -> dict[str, str]:
             continue
         for child in children:
             if (lowered := child.lower()).endswith((".dist-info", ".egg-info")):
-                name = re.sub(r"[_.]+", "-", lowered.rpartition(".")[0].partition("-")[0])
-                found.setdefault(name, os.path.join(place, child))
+                name = lowered.rpartition(".")[0].partition("-")[0]
+                found.setdefault(
+                    name.replace("_", "-").replace(".", "-"), f"{place or '.'}/{child}"
+                )
     return found
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
+import operator
 import os
-import pkgutil
 import resource
 import sys
 from time import monotonic  # Imported before the clock is patched, so it is the real one.
@@ -48,7 +49,8 @@ def serve(engine: Connection, options: dict[str, Any], tally: int | None) -> Non
     project.exempt_installed_imports()
     console.install(lambda active: engine.send(["debugger", active]))
     for name in options["setup"]:
-        pkgutil.resolve_name(name)()
+        module, _, function = name.partition(":")
+        operator.attrgetter(function)(importlib.import_module(module))()
     _keep_finalisers_out_of_runs()
     sys.set_asyncgen_hooks(finalizer=finalise_generator)
     with contextlib.suppress(ValueError):  # macOS, or a lower limit that we inherited

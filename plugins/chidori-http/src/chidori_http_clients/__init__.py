@@ -6,7 +6,6 @@ Every worker imports this, so it stands apart from `chidori_http`, which needs t
 from __future__ import annotations
 
 import functools
-import pkgutil
 from types import ModuleType
 
 from chidori.capture import when_imported
@@ -29,4 +28,6 @@ def install() -> None:
 
 
 def _apply(patch: str, library: ModuleType) -> None:
+    import pkgutil
+
     pkgutil.resolve_name(f"{__name__}.{patch}")(library)

@@ -21,7 +21,7 @@ from chidori.wire.messages import WORKER, Delivery, RunSpec
 
 _TICK_SECONDS = 0.25
 _TICKS_TO_STALL = 3
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_FRAME = r'File "(.*)", line (\d+)'
 
 
 class Worker:
@@ -196,7 +196,7 @@ class Worker:
         prefix = f"{session.source.root}/"
         lines = (
             f" at {name}:{line}"
-            for file, line in _FRAME.findall(stack)
+            for file, line in re.findall(_FRAME, stack)
             if (name := file.removeprefix(prefix)) in session.source.files
         )
         where = next(lines, "")
