@@ -1,3 +1,4 @@
+import asyncio
 import http.client
 import json
 import socket
@@ -6,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from support.project import CHIDORI
+from support.project import CHIDORI, wait_until
 
 
 def ask(link, path, body=None, **headers):
@@ -37,6 +38,20 @@ def test_only_this_launchs_token_from_its_own_origin_is_let_in(debug):
     policy = ask(link, "/").headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy
     assert "unsafe" not in policy
+
+
+def test_runs_in_postgresql_are_listed_shown_and_answered(project, debug, postgres):
+    project.env |= postgres.env()
+    project.agent("@chidori.agent\nasync def main():\n    return await chidori.input('Well?')\n")
+    run_id = asyncio.run(project.run()).id
+    link = debug()
+
+    assert run_id in ask(link, "/api/runs").text
+    assert "Well?" in ask(link, "/api/runs/last").text
+    answer = json.dumps({"question": "q1", "text": "fine"})
+    assert ask(link, f"/api/runs/{run_id}/answer", answer).status == 204
+
+    wait_until(lambda: project.json("export", run_id)["output"] == "fine")
 
 
 def test_a_secret_in_the_source_is_masked_where_the_calling_line_is_shown(project, debug):

@@ -1,10 +1,10 @@
-"""Agents for the server's tests, and the one trusted server that most of them share."""
+"""Agents for the server's tests, and the trusted servers that most of them share."""
 
 import pytest
 
 from support.model_server import ModelServer
 from support.project import Project
-from support.server import Server
+from support.server import Replicas, Server
 
 AGENTS = {
     "agent.py": """
@@ -103,10 +103,26 @@ def model():
         yield model
 
 
-@pytest.fixture(scope="session")
-def shared(tmp_path_factory, model):
+def serving(tmp_path_factory, model, kind, store_env):
     project = write_agents(Project(tmp_path_factory.mktemp("served") / "project"))
+    project.env |= store_env
     env = model.env() | {"CHIDORI_KEEP_ALIVE_MS": "50"}
-    with Server(project, "agent.py", "--trusted", env=env) as server:
+    with kind(project, "agent.py", "--trusted", env=env) as server:
         yield server
         assert "Traceback" not in server.log
+
+
+@pytest.fixture(scope="session")
+def single(tmp_path_factory, model):
+    yield from serving(tmp_path_factory, model, Server, {})
+
+
+@pytest.fixture(scope="session")
+def replicas(tmp_path_factory, model, postgres):
+    yield from serving(tmp_path_factory, model, Replicas, postgres.env())
+
+
+@pytest.fixture(params=["single", "replicas"])
+def shared(request):
+    """One server on files, and then two on PostgreSQL, which must answer alike."""
+    return request.getfixturevalue(request.param)

@@ -120,7 +120,8 @@ def test_the_command_line_works_beside_a_live_server(shared):
     session = shared.create("ask.py")["id"]
 
     assert project.json("run", "pay.py", "--trusted", "-i", "order=cli") == "paid cli"
-    assert "another process" in project.cli("resume", "ask.py", session, code=1).stderr
+    if "CHIDORI_RUN_STORE" not in project.env:  # In a cluster, the server would let go of it.
+        assert "another process" in project.cli("resume", "ask.py", session, code=1).stderr
     project.cli("answer", session, "from the terminal")
 
     wait_until(lambda: shared.get(f"/sessions/{session}").json["pending_prompt"] == "Second?")

@@ -6,6 +6,7 @@ import pytest
 
 from chidori_server import Client, ServerError
 from support.model_server import Reply
+from support.server import until
 from support.web_server import WebServer
 
 CHATTY = """
@@ -15,15 +16,6 @@ async def main(lines: int):
     for n in range(lines):
         await chidori.log(str(n), text=f"{n:08}" * 25_000)
 """
-
-
-def until(frames, event):
-    seen = []
-    for frame in frames:
-        seen.append(frame)
-        if frame.event == event:
-            return seen
-    raise AssertionError(f"no {event} in {seen}")
 
 
 def names(frames):
@@ -73,23 +65,23 @@ def test_a_refusal_comes_as_json_before_any_stream(shared):
     assert shared.get(f"/sessions/{taken}/stream", headers={"Last-Event-ID": "x"}).status == 400
 
 
-def test_a_stream_outlives_its_connection_and_resumes_with_no_gap_or_repeat(shared):
+def test_a_stream_outlives_its_connection_and_resumes_with_no_gap_or_repeat(single):
     body = {"agent": "listen.py", "input": {"names": ["a", "b", "c"]}}
-    with shared.stream("/sessions/stream", body) as stream:
+    with single.stream("/sessions/stream", body) as stream:
         (first,) = until(stream, "paused")
     path = f"/sessions/{first.data['id']}"
 
-    receipt = shared.post(f"{path}/signal", {"name": "a"})
+    receipt = single.post(f"{path}/signal", {"name": "a"})
     assert (receipt.status, receipt.json["status"]) == (202, "delivered_live")
 
     with (
-        shared.stream(f"{path}/stream", headers={"Last-Event-ID": first.id}) as resumed,
-        shared.stream(f"{path}/stream") as whole,
+        single.stream(f"{path}/stream", headers={"Last-Event-ID": first.id}) as resumed,
+        single.stream(f"{path}/stream") as whole,
     ):
         rest = until(resumed, "paused")
-        shared.post(f"{path}/signal", {"name": "b"})
+        single.post(f"{path}/signal", {"name": "b"})
         rest += until(resumed, "paused")
-        shared.post(f"{path}/cancel")
+        single.post(f"{path}/cancel")
         rest += resumed
         assert list(whole) == [first, *rest]
     assert names(rest)[:4] == ["call", "paused", "call", "paused"]

@@ -7,6 +7,7 @@ with Server(project, "agent.py", "--trusted") as server:
 import contextlib
 import dataclasses
 import http.client
+import itertools
 import json as jsonlib
 import os
 import re
@@ -140,6 +141,16 @@ class Server:
             yield _frames(response)
 
 
+def until(frames, event):
+    """Return the frames up to the first *event*, and that one."""
+    seen = []
+    for frame in frames:
+        seen.append(frame)
+        if frame.event == event:
+            return seen
+    raise AssertionError(f"no {event} in {seen}")
+
+
 def _frames(response):
     fields = {}
     for line in response:
@@ -149,3 +160,27 @@ def _frames(response):
         elif line == b"\n" and fields:
             yield Frame(fields["event"], jsonlib.loads(fields["data"]), fields.get("id"))
             fields = {}
+
+
+class Replicas(Server):
+    """Several servers on one store, behind a balancer that gives each request to the next."""
+
+    def __init__(self, project, *args, count=2, **options):
+        self.project, self.headers = project, options.get("headers") or {}
+        self.servers = [Server(project, *args, **options) for _ in range(count)]
+        self._turns = itertools.cycle(self.servers)
+
+    port = property(lambda self: next(self._turns).port)
+    url = property(lambda self: next(self._turns).url)
+    log = property(lambda self: "".join(server.log for server in self.servers))
+
+    def start(self):
+        with contextlib.ExitStack() as started:
+            for server in self.servers:
+                started.enter_context(server)
+            started.pop_all()
+        return self
+
+    def kill(self):
+        for server in self.servers:
+            server.kill()

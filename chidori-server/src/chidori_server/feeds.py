@@ -63,7 +63,7 @@ class Feed:
         self._bytes = 0
         self._first_serial = self._last_serial = time.time_ns()
         self._lost_until = EventId()
-        self._readers = 0
+        self._readers = self._open_replies = 0
         self._closed = False
         self._done: bytes | None = None
         self._grown = asyncio.Event()
@@ -89,8 +89,14 @@ class Feed:
             self._publish(EventId(event.position), "call", event.data)
         elif event.type in _PASSED_ON:
             self._publish(EventId(event.position, self._next_serial()), event.type, event.data)
+            self._open_replies += {"prompt_start": 1, "prompt_end": -1}.get(event.type, 0)
         elif event.type == "gap" or (event.type == "start" and event.data["replayed"]):
             self._add(_Frame(EventId(event.position), b""))
+            if self._open_replies > 0:
+                self._publish(
+                    EventId(event.position, self._next_serial()), "reset", {"id": self.run.id}
+                )
+            self._open_replies = 0
 
     def _next_serial(self) -> int:
         self._last_serial += 1

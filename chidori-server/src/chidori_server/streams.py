@@ -27,19 +27,21 @@ async def create(request: web.Request) -> web.StreamResponse:
     if is_new and not served.feeds.is_live(order.run.id):
         return await _send(request, served.feeds.add(feed), seen)
     feed.close()
-    return await _send(request, await _feed_of(served, order.run), seen)
+    return await _send(request, await _feed_of(served, order.run, seen), seen)
 
 
 async def attach(request: web.Request) -> web.StreamResponse:
     seen = _last_seen(request)
-    return await _send(request, await _feed_of(request.app[SERVED], run_of(request)), seen)
+    return await _send(request, await _feed_of(request.app[SERVED], run_of(request), seen), seen)
 
 
-async def _feed_of(served: Served, run: chidori.Run) -> Feed:
+async def _feed_of(served: Served, run: chidori.Run, seen: EventId) -> Feed:
     if feed := served.feeds.get(run.id):
         return feed
     recording = await run.recording()
-    if not (served.feeds.is_live(run.id) or _is_running(recording)):
+    # A stream that was live on another server, or before a restart, stays so.
+    comes_back = seen != EventId() and not (recording.view.ended or recording.view.questions)
+    if not (served.feeds.is_live(run.id) or _is_running(recording) or comes_back):
         session = await views.session_view(served.engine, recording.view, None, recording)
         feed = Feed(served.engine, run, recording.view.meta.get("attempt_number"))
         feed.finish(session)
