@@ -7,19 +7,25 @@ also holds the *origin*: all that is not a finished call.
 from __future__ import annotations
 
 import datetime
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from chidori.errors import JournalError
-from chidori.journal import FORMAT, Entry, sharing
+from chidori.journal import FORMAT, Entry, shapes
 from chidori.journal.history import History
 from chidori.journal.records import Record, call_record, finished_calls
 from chidori.journal.state import RecordedCall, RecordedScope
 from chidori.wire.messages import FOREVER
 from chidori.wire.values import canonical
 
+_SHARED_TEXT = re.compile(r'[{ ]"\$text": ')
+_MALFORMED = (
+    *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError),
+    OSError,  # From the name of a time zone.
+)
 _ZONE = re.compile(r"[A-Za-z<][\w<>+:,./-]*")
 
 
@@ -102,10 +108,11 @@ def read_checkpoint(document: Any, where: str) -> History:
             "Make one with `chidori export ID`."
         )
     try:
-        if sharing.MARK in canonical(document):
+        canonical(document)  # Raises at what a journal could not hold.
+        if _SHARED_TEXT.search(json.dumps(document, allow_nan=False)):
             raise ValueError("$text is reserved")
-        return History(list(_Reader(document, log).entries()), where)
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        return History(list(shapes.checked(_Reader(document, log).entries())), where)
+    except _MALFORMED as error:
         raise JournalError(
             f"{where} has a malformed call record ({error!r}). Export the run again."
         ) from None

@@ -44,7 +44,8 @@ def diff(left: list[Record], right: list[Record]) -> list[Difference]:
 
 def _content(record: Record) -> bytes:
     args = record["args"]
-    if record["function"] == "prompt":  # These two are filled in from the run's own state.
+    if record["function"] == "prompt" and isinstance(args, dict):
+        # These two are filled in from the run's own state.
         args = {
             name: value for name, value in args.items() if name not in ("model", "request_digest")
         }
@@ -57,4 +58,5 @@ def _content(record: Record) -> bytes:
 
 
 def _subject(record: Record) -> tuple[str, object]:
-    return record["function"], record["args"].get("name")
+    args = record["args"]
+    return record["function"], args.get("name") if isinstance(args, dict) else None

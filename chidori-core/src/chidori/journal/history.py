@@ -136,7 +136,8 @@ class History:
 
     def _on_answer(self, entry: Entry, _: int) -> None:
         call = self.calls[entry["seq"]]
-        assert call.question is not None
+        if call.question is None:
+            raise ValueError("no question is open")
         if entry["decision"] == "allow":
             self.grants.append((call.question["target"], entry.get("args", call.question["args"])))
         elif entry["decision"] == "allow_all":
@@ -280,7 +281,8 @@ class History:
 
     def _undo_open(self, entry: Entry) -> RecordedScope:
         scope = self.scopes.pop(entry["scope"])
-        assert scope.parent is not None
+        if scope.parent is None:
+            raise ValueError("the scope has no parent")
         scope.parent.children = scope.parent.children[:-1]
         return scope
 

@@ -58,7 +58,9 @@ def call_record(call: RecordedCall) -> Record:
     }
     record |= {name: value for name, value in optional.items() if value is not None}
     if (complete := _COMPLETIONS.get(record["function"])) and isinstance(record["args"], dict):
-        complete(record)
+        # A person or a checkpoint may have supplied a result of any shape. It is shown as it is.
+        with contextlib.suppress(LookupError, TypeError, AttributeError):
+            complete(record)
     return record
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 from chidori.errors import ConfigError
 from chidori.policy import urls
 from chidori.typed_json import parse_json
+from chidori.wire.values import MAX_DEPTH, pack
 
 DECISIONS = ("always_allow", "ask_before", "never_allow")
 
@@ -24,6 +25,7 @@ def parse_policy(text: str | bytes, origin: str, fallback: Policy) -> Policy:
     """With no ``default`` of its own, the document leaves unmatched calls to *fallback*."""
     document = parse_json(text, origin)
     try:
+        _require_recordable(document)
         fields = _fields(document, "the policy", ("rules", "default", "default_reason", "$schema"))
         listed = fields.get("rules", [])
         if not isinstance(listed, list):
@@ -39,6 +41,22 @@ def parse_policy(text: str | bytes, origin: str, fallback: Policy) -> Policy:
     except ValueError as error:
         raise ConfigError(f"The policy in {origin} is invalid: {error}.") from None
     return {"name": "custom", "rules": rules, "default": default, "default_reason": reason}
+
+
+def _require_recordable(value: Any, depth: int = 0) -> None:
+    """A run keeps its policy in its journal, and must find the same one there."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, dict) and "$text" in value:
+        raise ValueError("the key '$text' is reserved")
+    if isinstance(value, dict | list):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            _require_recordable(item, depth + 1)
+    elif isinstance(pack(value), dict):
+        raise ValueError(
+            f"{value!r:.40} cannot be recorded; use whole characters, and finite numbers "
+            "that fit in 64 bits"
+        )
 
 
 def _rule(rule: Any, where: str) -> dict[str, Any]:

@@ -35,10 +35,11 @@ def parse(text: Any) -> Url | None:
         parts = urlsplit(text.strip())
         host = (parts.hostname or "").rstrip(".")
         host = f"[{ipaddress.ip_address(host)}]" if ":" in host else host.encode("idna").decode()
+        host = host.rstrip(".")  # IDNA turns other full stops, such as U+3002, into this one.
         port = parts.port or _PORTS[parts.scheme]
     except (ValueError, KeyError):
         return None
-    if not host or parts.scheme not in _PORTS:
+    if not host or parts.scheme not in _PORTS or parts.port == 0:
         return None
     if _IDNA_DEVIATIONS.search(parts.netloc) or _HIDDEN_SLASH_AND_DOTS.match(parts.path):
         return None

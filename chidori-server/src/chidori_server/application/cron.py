@@ -32,6 +32,7 @@ _FIELDS = {
     "month": "1-12 or JAN-DEC",
     "day-of-week": "0-7 or SUN-SAT",
 }
+_MAX_LENGTH = 1000
 _YEARS = range(1970, 2200)
 _YEAR_TERM = re.compile(r"(?:\*|([0-9]{4})(?:-([0-9]{4}))?)(?:/([1-9][0-9]{0,2}))?")
 _SECOND = timedelta(seconds=1)
@@ -40,6 +41,8 @@ _SECOND = timedelta(seconds=1)
 class Cron:
     def __init__(self, expression: str) -> None:
         """Raise ValueError, with the field at fault and its fix."""
+        if len(expression) > _MAX_LENGTH:
+            raise ValueError(f"a schedule has at most {_MAX_LENGTH:,} characters. Use ranges")
         written = expression.split()
         self._shown = " ".join(["0", *written] if len(written) == 5 else written)
         fields = _NAMED.get(self._shown.lower(), self._shown).upper().split()
