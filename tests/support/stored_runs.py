@@ -143,7 +143,8 @@ CASES = {
         agent: Case(agent, status, make, finish)
         for agents, status, make, finish in [
             ("completed.py completed.ts completed.star", "completed", complete, verify),
-            ("ordering.py threaded.py chance.py streamed.py", "completed", complete, verify),
+            ("ordering.py threaded.py chance.py", "completed", complete, verify),
+            ("streamed.py templated.py family.py", "completed", complete, verify),
             ("paused.py paused.ts paused.star", "paused", pause, answering("yes")),
             ("gated.py", "awaitingapproval", gate, answering("allow")),
             ("crashed.py", "interrupted", crash, answering("supply", result="charged")),
