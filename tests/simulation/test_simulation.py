@@ -1,36 +1,60 @@
 """Set CHIDORI_SIMULATION_SEEDS to a range, such as 0-100000, for a long run."""
 
-import asyncio
-import contextlib
 import os
+import sys
+import traceback
 
 import pytest
 
-import chidori
-from support.simulation import Simulation
+from chidori.engine.ledger import Ledger
+from support.simulation import simulate
 
-SEEDS = range(*map(int, os.environ.get("CHIDORI_SIMULATION_SEEDS", "0-400").split("-")))
+SEEDS = range(*map(int, os.environ.get("CHIDORI_SIMULATION_SEEDS", "0-600").split("-")))
 
 
 @pytest.mark.timeout(0)
 async def test_nothing_acknowledged_is_lost_no_effect_repeats_unasked_and_replay_equals_live(
     project,
 ):
-    cuts = 0
-    async with Simulation(project.dir, project.env) as simulation:
-        for seed in SEEDS:
-            try:
-                cuts += await asyncio.wait_for(simulation.check(seed), 60)
-            except Exception as error:
-                error.add_note(f"seed {seed}")
-                raise
+    counts = await simulate(project, SEEDS)
 
-    assert cuts > len(SEEDS) / 2
+    print(dict(counts))
+    assert counts["completed"] + counts["cancelled"] == len(SEEDS)
+    assert counts["power cuts"] > len(SEEDS) / 2
+    assert all(counts[each] for each in ("crashes", "rewinds", "retries", "cancelled", "effects"))
+
+
+async def expect_a_loss(project, of_what, **options):
+    with pytest.raises(ExceptionGroup) as raised:
+        await simulate(project, range(5000), **options)
+    assert raised.group_contains(AssertionError, match=f"^lost .*({of_what})")
+
+
+@pytest.mark.parametrize(
+    ("caller", "complaint"),
+    [
+        ("_creating", "a run that was started"),
+        ("_pump", "the intent of an effect that ran"),
+        ("accept", "a signal|an answer"),
+        ("begin", "a call that was shown"),
+        ("close", "an ending|a cancellation"),
+    ],
+)
+async def test_the_simulation_notices_each_sync_that_is_taken_out_of_the_engine(
+    project, monkeypatch, caller, complaint
+):
+    real_sync = Ledger.sync
+
+    def sync_unless_called_from_there(ledger):
+        names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+        if next(name for name in names if not name.startswith("sync")) == caller:
+            return ledger.flush()
+        return real_sync(ledger)
+
+    monkeypatch.setattr(Ledger, "sync", sync_unless_called_from_there)
+
+    await expect_a_loss(project, complaint)
 
 
 async def test_the_simulation_notices_a_disk_that_ignores_syncs(project):
-    async with Simulation(project.dir, project.env, honours_syncs=False) as simulation:
-        with pytest.raises(AssertionError, match=r"repeated unasked|lost a signal"):
-            for seed in range(200):
-                with contextlib.suppress(chidori.RunNotFound):
-                    await simulation.check(seed)
+    await expect_a_loss(project, "", honours_syncs=False)
