@@ -1,14 +1,19 @@
 """Chidori works when installed away from this checkout."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
+from support.mcp_projects import STDIO, configure
+from support.model_server import ModelServer
 from support.project import BASE_ENV
+from support.web_server import WebServer
 
 ROOT = Path(__file__).parent.parent
 UV = [sys.executable, "-m", "uv"]
@@ -127,3 +132,69 @@ def test_a_command_or_setting_whose_plugin_is_missing_says_what_to_install(wheel
 
         assert f"Install chidori-{plugin}." in done.stderr, command
         assert done.returncode == code, command
+
+
+PROJECTS = {
+    project["name"]: project
+    for pattern in ("chidori-*/pyproject.toml", "plugins/*/pyproject.toml")
+    for project in (
+        tomllib.loads(path.read_text())["project"] for path in sorted(ROOT.glob(pattern))
+    )
+}
+
+# Imports each module of a distribution, which finds what it needs and does not declare.
+ALONE = """
+import asyncio, importlib, importlib.metadata, sys
+import chidori
+
+for file in importlib.metadata.files(sys.argv[1]):
+    module = ".".join(file.with_suffix("").parts)
+    if file.suffix == ".py" and "chidori_manual" not in module and file.stem != "__main__":
+        importlib.import_module(module)
+
+async def main():
+    async with chidori.open(policy="trusted") as engine:
+        print(await (await engine.start(sys.argv[2])).result())
+
+asyncio.run(main())
+"""
+
+
+def python_agent(expression):
+    return "agent.py", f"import chidori, os\n@chidori.agent\nasync def main(): return {expression}"
+
+
+PROMPTS = python_agent("await chidori.prompt('Hi')")
+SAYS_IT_WORKS = {
+    "chidori-agents": python_agent("await chidori.actors.lookup('nobody') or 'works'"),
+    "chidori-anthropic": PROMPTS,
+    "chidori-http": python_agent("(await chidori.fetch(os.environ['PAGE'])).text"),
+    "chidori-mcp": python_agent("await chidori.call_tool('echo', text='works')"),
+    "chidori-openai": PROMPTS,
+    "chidori-starlark": ("agent.star", "def agent(): return 'works'"),
+    "chidori-stdlib": python_agent("await chidori.template('{{ word }}', word='works')"),
+    "chidori-testing": PROMPTS,
+    "chidori-typescript": ("agent.ts", "export async function agent() { return 'works'; }"),
+}
+
+
+def with_what_it_declares(name):
+    declared = (re.match(r"[\w-]+", each)[0] for each in PROJECTS[name]["dependencies"])
+    return {name}.union(*(with_what_it_declares(each) for each in declared if each in PROJECTS))
+
+
+@pytest.mark.parametrize("name", PROJECTS)
+def test_core_and_any_one_plugin_work_alone(wheels, project, tmp_path, name):
+    needed = (wheels[each.replace("-", "_")] for each in with_what_it_declares(name))
+    # A pytest plugin is loaded by its user's pytest.
+    programs = environment_with(tmp_path, *needed, *["pytest"] * (name == "chidori-testing"))
+    agent = project.write(*SAYS_IT_WORKS.get(name, python_agent("'works'")))
+    configure(project, shop=STDIO)
+
+    with ModelServer("works") as model, WebServer() as web:
+        env = BASE_ENV | model.env("anthropic") | model.env("openai")
+        env |= {"PAGE": web.reply("/", "works"), "CHIDORI_HTTP_ALLOW_HOSTS": "127.0.0.1"}
+        env["CHIDORI_TEST_LLM_RESPONSE"] = "works"
+        output = sh(programs / "python", "-c", ALONE, name, agent, cwd=project.dir, env=env)
+
+    assert output == "works\n"
