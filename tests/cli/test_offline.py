@@ -235,3 +235,9 @@ def test_version_and_plugins_say_what_is_installed(project):
 
     assert listed["chidori-testing"]["providers"] == ["scripted"]
     assert listed["chidori-http"]["calls"] == ["http"]
+
+
+def test_a_missing_checkpoint_file_says_how_to_make_one(project):
+    project.agent("@chidori.agent\ndef main(): pass")
+
+    assert "`chidori export ID`" in project.cli("replay", "agent.py", "run.json", code=1).stderr

@@ -25,7 +25,7 @@ def test_the_chat_template_passes_check_and_chats(project):
 
 
 async def test_the_docs_template_finds_the_page_that_answers(project):
-    project.cli("init", "--lang", "ts", "-t", "docs")
+    project.cli("init", "--lang", "TypeScript", "-t", "docs")
     model = Fake(says("It refuses them."))
 
     await project.output(

@@ -14,6 +14,7 @@ from chidori import ConfigError
 from chidori.plugin import parse_json
 
 MAX_BYTES = 100_000_000
+_LITERAL_AT = """To pass text that starts with @, use JSON, as in --input '{"user": "@ada"}'."""
 
 
 def trace_context() -> dict[str, str] | None:
@@ -62,15 +63,12 @@ def text_argument(argument: str) -> str:
     return _text_of(argument[1:]) if argument.startswith("@") else argument
 
 
-def read_file(name: str) -> bytes:
+def read_file(name: str, remedy: str = _LITERAL_AT) -> bytes:
     try:
         with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ConfigError(
-            f"Cannot read {name}: {error.strerror}. To pass text that starts with @, use JSON, "
-            """as in --input '{"user": "@ada"}'."""
-        ) from None
+        raise ConfigError(f"Cannot read {name}: {error.strerror}. {remedy}") from None
     if len(content) > MAX_BYTES:
         raise ConfigError(
             f"{name} is over {MAX_BYTES // 10**6} MB. Pass its path, and read it in an effect."

@@ -19,6 +19,7 @@ TEMPLATES = {
     "worker": ("Works on a task by itself, with tools", "run"),
 }
 _IGNORED = b".chidori/\n.env\n__pycache__/\nnode_modules/\n"
+_SPELLINGS = {"py": "python", "typescript": "ts"}
 _LANGUAGE_PLUGINS = {"ts": "chidori-typescript"}
 
 
@@ -30,7 +31,7 @@ def init(dir: Path, template: str | None, lang: str) -> None:
     """Start a project from a template. Nothing is written if any of its files exists."""
     template = template or _choose()
     folder = importlib.resources.files("chidori_cli") / "templates" / template
-    if (language := lang.lower()) == "python":
+    if (language := _SPELLINGS.get(lang.lower(), lang.lower())) == "python":
         files = {"agent.py": (folder / "agent.py").read_bytes()}
     else:
         files = _from_plugin(language, template)

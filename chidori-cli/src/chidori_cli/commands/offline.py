@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Any
 
 import click
 
 import chidori
-from chidori.plugin import FileStore, json_text, parse_json, url_without_credentials
+from chidori.plugin import FileStore, json_text
 from chidori_cli import options
 from chidori_cli.attending import report_failure
-from chidori_cli.inputs import read_file
+from chidori_cli.checkpoints import checkpoint_at
 from chidori_cli.terminal.text import count, say, show_json
-
-_DOWNLOAD_SECONDS = 60
 
 
 @click.command()
@@ -50,7 +47,7 @@ async def replay(file: Path, run: str, dir: Path | None, trace: bool) -> int:
 
     Put breakpoint() in the agent to stop in the past.
     """
-    document = _checkpoint(run)
+    document = checkpoint_at(run)
     folder = await options.folder_of(run, dir, file) if document is None else file.parent
     async with chidori.open(folder, breakpoints=True) as engine:
         recording = (
@@ -73,34 +70,3 @@ async def replay(file: Path, run: str, dir: Path | None, trace: bool) -> int:
         calls = count(replayed.calls_replayed, "call")
         say(f"The journal ends after {calls}. The agent waits for {replayed.waiting_for}.")
     return 0
-
-
-def _checkpoint(name: str) -> Any:
-    """Return the JSON that *name* points to, or None if it is a run's id."""
-    if name.startswith(("http://", "https://")):
-        return parse_json(_download(name), url_without_credentials(name))
-    if name == "-" or name.lower().endswith(".json") or "/" in name or Path(name).is_file():
-        return parse_json(read_file(name), name) or {}
-    return None
-
-
-def _download(url: str) -> bytes:
-    import http.client
-    import os
-    import urllib.request
-
-    # A session's URL stands for its checkpoint.
-    head, _, last = url.rstrip("/").rpartition("/")
-    if head.endswith("/sessions") and "?" not in last:
-        url = f"{head}/{last}/checkpoint"
-    try:
-        request = urllib.request.Request(url)
-        # The key is for a Chidori server, so it goes to no other kind of address.
-        if (keys := os.environ.get("CHIDORI_API_KEY")) and "/sessions/" in url:
-            request.add_unredirected_header("Authorization", f"Bearer {keys.split(',')[0].strip()}")
-        with urllib.request.urlopen(request, timeout=_DOWNLOAD_SECONDS) as response:
-            return bytes(response.read())
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise chidori.ConfigError(
-            f"Cannot download {url_without_credentials(url)}: {error}."
-        ) from None

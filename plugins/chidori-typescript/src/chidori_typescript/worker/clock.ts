@@ -9,7 +9,7 @@ export function advanceTo(seconds: number): void {
   origin ??= now;
 }
 
-export function elapsed(): number {
+function elapsed(): number {
   return now - (origin ?? now);
 }
 

@@ -15,7 +15,7 @@ export interface RunSpec {
   versions: boolean;
 }
 
-export interface Frame {
+interface Frame {
   file: string;
   line: number;
   function?: string;

@@ -14,7 +14,7 @@ import { spec } from "./project.ts";
 import { rekey } from "./randomness.ts";
 import { fire, firstTimer } from "./timers.ts";
 
-export type Delivery = [kind: number, number: number, time: number, value: unknown, Read[] | null];
+type Delivery = [kind: number, number: number, time: number, value: unknown, Read[] | null];
 
 const START = 0, RESULT = 1, ERROR = 2, TIMER = 3;
 const PROGRESS_MILLISECONDS = 50;
