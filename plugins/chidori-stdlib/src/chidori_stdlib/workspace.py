@@ -62,8 +62,7 @@ async def read_text(call: Call, path: str) -> Result:
     if result.error is None:
         # A file such as prod.env holds secrets that must not reach the journal with its text.
         call.run.journal.redactor.learn_file(name)
-    # An agent may read thousands of files, so only a run that tracks edits names each one twice.
-    return result if call.run.journal.history.start.get("versions") else result._replace(notes=None)
+    return result
 
 
 async def _write(call: Call) -> manifest.Entry:
