@@ -1,6 +1,5 @@
-"""Attachments, output schemas and cache breakpoints, in every protocol."""
+"""Output schemas, in every protocol."""
 
-import base64
 import copy
 import json
 from typing import Literal
@@ -8,146 +7,20 @@ from typing import Literal
 import anthropic
 import pydantic
 import pytest
-from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.lib._pydantic import to_strict_json_schema
-from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from chidori import ModelError
 from chidori.plugin import ModelRequest
 from chidori_http.streaming import CLAUDE_DIALECT, OPENAI_DIALECT, strict_schema
 from support.model_server import (
-    ModelServer,
     Screen,
     Status,
     assert_fits,
-    assistant,
     complete,
     provider_for,
     user,
 )
-
-PARAMS = {
-    "openai": CompletionCreateParamsStreaming,
-    "responses": ResponseCreateParamsStreaming,
-    "anthropic": MessageCreateParamsStreaming,
-}
-every_protocol = pytest.mark.parametrize("provider", PARAMS)
-
-TOOLS = ({"name": "weather", "description": "Look.", "parameters": {"type": "object"}},)
-USE = {"type": "tool_use", "id": "a", "name": "weather", "input": {}}
-RESULT = {"type": "tool_result", "tool_use_id": "a", "content": "Sunny."}
-
-
-@pytest.fixture
-def server():
-    with ModelServer(default="Done.") as server:
-        yield server
-
-
-@pytest.fixture
-def sent(server):
-    async def sent(provider, *messages, **options):
-        """Return the body that a request becomes, which must leave the caller's data alone."""
-        before = copy.deepcopy((messages, options))
-        await complete(server.env(provider), *messages, **options)
-        assert (messages, options) == before
-        if provider in PARAMS:
-            assert_fits(PARAMS[provider], server.bodies[-1])
-        return server.bodies[-1]
-
-    return sent
-
-
-def turns(body):
-    return body.get("messages") or body["input"]
-
-
-# Messages and attachments
-
-BYTES = b"\x89\xff\x00?"
-ENCODED = base64.b64encode(BYTES).decode()
-URL = "https://files.example/a"
-IMAGE = {"type": "image", "data": BYTES, "media_type": "image/png"}
-PDF = {"type": "pdf", "data": BYTES, "media_type": "application/pdf", "name": "Terms"}
-IMAGE_LINK, PDF_LINK = {"type": "image", "url": URL}, {"type": "pdf", "url": URL}
-IMAGE_DATA = f"data:image/png;base64,{ENCODED}"
-PDF_FILE = {"filename": "Terms.pdf", "file_data": f"data:application/pdf;base64,{ENCODED}"}
-
-
-def source(media_type):
-    return {"source": {"type": "base64", "media_type": media_type, "data": ENCODED}}
-
-
-@pytest.mark.parametrize(
-    ("provider", "block", "part"),
-    [
-        ("openai", IMAGE, {"type": "image_url", "image_url": {"url": IMAGE_DATA}}),
-        ("openai", IMAGE_LINK, {"type": "image_url", "image_url": {"url": URL}}),
-        ("openai", PDF, {"type": "file", "file": PDF_FILE}),
-        (
-            "openrouter",
-            PDF_LINK,
-            {"type": "file", "file": {"filename": "document.pdf", "file_data": URL}},
-        ),
-        ("responses", IMAGE, {"type": "input_image", "image_url": IMAGE_DATA, "detail": "auto"}),
-        ("responses", IMAGE_LINK, {"type": "input_image", "image_url": URL, "detail": "auto"}),
-        ("responses", PDF, {"type": "input_file", **PDF_FILE}),
-        ("responses", PDF_LINK, {"type": "input_file", "file_url": URL}),
-        ("anthropic", IMAGE, {"type": "image", **source("image/png")}),
-        ("anthropic", IMAGE_LINK, {"type": "image", "source": {"type": "url", "url": URL}}),
-        ("anthropic", PDF, {"type": "document", "title": "Terms", **source("application/pdf")}),
-        ("anthropic", PDF_LINK, {"type": "document", "source": {"type": "url", "url": URL}}),
-    ],
-)
-async def test_an_attachment_is_sent_as_its_protocol_spells_it(sent, provider, block, part):
-    assert turns(await sent(provider, user(block)))[0]["content"] == [part]
-
-
-@pytest.mark.parametrize(
-    ("provider", "message", "says"),
-    [
-        ("compat", user(PDF_LINK), "cannot take a PDF by its URL.*attach its bytes"),
-        ("responses", user(IMAGE | {"media_type": "image/tiff"}), "image/tiff. Convert"),
-        ("anthropic", user(IMAGE | {"media_type": "image/tiff"}), "image/tiff. Convert"),
-        *((provider, assistant(IMAGE), "Put it in a user message") for provider in PARAMS),
-        *(
-            (provider, user({"type": "audio"}), "cannot hold a 'audio' block")
-            for provider in PARAMS
-        ),
-    ],
-)
-async def test_what_an_api_cannot_take_is_refused_unsent(server, provider, message, says):
-    with pytest.raises(ModelError, match=says):
-        await complete(server.env(provider), message)
-
-    assert server.requests == []
-
-
-@every_protocol
-async def test_neighbours_of_one_role_are_joined_with_results_first(sent, provider):
-    apart = [
-        user("a"),
-        user(IMAGE),
-        assistant("b"),
-        user(),
-        assistant(USE),
-        user("c"),
-        user(RESULT),
-    ]
-    joined = [user("a", IMAGE), assistant("b", USE), user(RESULT, "c")]
-
-    body = await sent(provider, *apart)
-
-    assert body == await sent(provider, *joined)
-    assert json.dumps(body).index('"Sunny."') < json.dumps(body).index('"c"')
-
-
-async def test_text_that_is_not_valid_unicode_is_still_sent(sent):
-    assert turns(await sent("compat", user("a\udc80")))[0]["content"] == "a\udc80"
-
-
-# Output schemas
+from support.protocols import PARAMS, TOOLS, every_protocol, turns
 
 
 def record(*required, **fields):
@@ -332,75 +205,6 @@ async def test_an_error_that_loosening_does_not_cure_reaches_the_agent(server, e
         await complete(server.env(), output_schema=CITY)
 
     assert len(server.requests) == requests
-
-
-# Cache breakpoints
-
-
-def cached(text, lifetime="5m"):
-    return {"type": "text", "text": text, "cache": lifetime}
-
-
-def breakpoints(body):
-    contents = [body.get("system", []), *(turn["content"] for turn in turns(body))]
-    parts = [part for content in contents if isinstance(content, list) for part in content]
-    return [
-        (part.get("text") or part.get("content"), part["cache_control"].get("ttl"))
-        for part in parts
-        if "cache_control" in part
-    ]
-
-
-THOUGHT = {"type": "reasoning", "provider": "anthropic", "text": "", "signature": "s"}
-
-
-@pytest.mark.parametrize("provider", ["anthropic", "openrouter"])
-@pytest.mark.parametrize(
-    ("messages", "cache", "expected"),
-    [
-        ([user(cached("doc")), user("ask")], None, [("system", None), ("doc", "5m")]),
-        ([user(cached("doc"), "ask")], False, [("doc", "5m")]),
-        ([user(cached("doc"), "ask")], "1h", [("system", "1h"), ("doc", "1h"), ("ask", "1h")]),
-        (
-            [user(cached("a"), cached("b", "1h"), cached("c"))],
-            None,
-            [("system", "1h"), ("a", "1h"), ("b", "1h"), ("c", "5m")],
-        ),
-        (
-            [user(cached("a", "1h"), *map(cached, "bcdef"))],
-            None,
-            [("a", "1h"), ("d", "5m"), ("e", "5m"), ("f", "5m")],
-        ),
-        (
-            [user(cached("a"), cached("b"), "c"), assistant(cached("d")), user("e")],
-            None,
-            [("a", "5m"), ("b", "5m"), ("d", "5m"), ("e", None)],
-        ),
-        (
-            [
-                user("a", cached(" ")),
-                assistant(THOUGHT | {"cache": "5m"}, USE),
-                user(RESULT | {"cache": "5m"}),
-            ],
-            False,
-            [("a", "5m"), ("Sunny.", "5m")],
-        ),
-    ],
-)
-async def test_claude_gets_at_most_four_breakpoints_with_the_longest_lived_first(
-    sent, provider, messages, cache, expected
-):
-    body = await sent(provider, *messages, model="claude-x", system="system", cache=cache)
-
-    assert breakpoints(body) == expected
-
-
-@pytest.mark.parametrize("provider", ["openai", "responses", "openrouter"])
-async def test_other_models_get_no_breakpoint(sent, provider):
-    assert "cache" not in json.dumps(await sent(provider, user(cached("doc"))))
-
-
-# Whole runs
 
 
 @every_protocol
