@@ -28,8 +28,8 @@ def server(project):
         yield server
 
 
-def message(*events, **ending):
-    start = {"type": "message_start", "message": {"usage": {"input_tokens": 1}}}
+def message(*events, usage=None, **ending):
+    start = {"type": "message_start", "message": {"usage": usage or {"input_tokens": 1}}}
     end = {"type": "message_delta", "delta": ending}
     return Events([start, *events, end, {"type": "message_stop"}])
 
@@ -208,6 +208,30 @@ async def test_usage_counts_cache_reads_and_writes_apart(project, server):
         "cache_read_tokens": 700,
         "cache_creation_tokens": 40,
     }
+
+
+@pytest.mark.parametrize(
+    ("multipliers", "dollars_per_million"),
+    [
+        (None, 3.75 + 3 * 6),
+        ({"cache_write_multiplier": 2}, 4 * 2),
+        ({"cache_write_multiplier": 2, "cache_write_1h_multiplier": 5}, 2 + 3 * 5),
+    ],
+)
+async def test_a_cache_write_for_an_hour_has_its_own_price(
+    project, server, multipliers, dollars_per_million
+):
+    if multipliers:
+        rate = {"input_per_mtok": 1, "output_per_mtok": 1, **multipliers}
+        project.env["CHIDORI_PRICING"] = json.dumps({"claude": rate})
+    lifetimes = {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 3000}
+    usage = {"input_tokens": 0, "cache_creation_input_tokens": 4000, "cache_creation": lifetimes}
+    server.script(message(stop_reason="end_turn", usage=usage))
+
+    view = await project.run({"prompts": [{"model": "claude-sonnet-4-5", "non_empty": False}]})
+
+    assert view.cost == pytest.approx(dollars_per_million / 1000)
+    assert project.json("stats", "--json")["input_tokens"] == 4000
 
 
 async def test_only_a_finished_reply_is_an_answer(project, server):

@@ -11,7 +11,7 @@ from chidori.errors import ConfigError
 from chidori.settings import Services
 from chidori.typed_json import parse_json
 
-_MULTIPLIERS = {"cache_read_multiplier": 0.5, "cache_write_multiplier": 1.0}
+_MULTIPLIERS = {"cache_read_multiplier", "cache_write_multiplier", "cache_write_1h_multiplier"}
 _REQUIRED = {"input_per_mtok", "output_per_mtok"}
 
 
@@ -22,10 +22,12 @@ class Pricing:
         if not isinstance(rates, dict) or not all(map(_is_rate, rates.values())):
             raise ConfigError(
                 'CHIDORI_PRICING must look like {"my-model": {"input_per_mtok": 3, '
-                '"output_per_mtok": 15}}, optionally with cache_read_multiplier and '
-                "cache_write_multiplier."
+                '"output_per_mtok": 15}}, optionally with cache_read_multiplier, '
+                "cache_write_multiplier and cache_write_1h_multiplier."
             )
-        self._rates = sorted(rates.items(), key=lambda item: -len(item[0]))
+        self._rates: list[tuple[str, dict[str, float]]] = sorted(
+            rates.items(), key=lambda item: -len(item[0])
+        )
 
     def load_in_background(self) -> None:
         """The public rates are slow to import, and a model is slower to answer."""
@@ -48,12 +50,14 @@ class Pricing:
         return total
 
     def _configured_cost(self, model: str, usage: Mapping[str, int]) -> float | None:
-        fresh, output, read, written = _counts(usage)
-        for prefix, given in self._rates:
+        fresh, output, read, written, for_an_hour = _counts(usage)
+        for prefix, rate in self._rates:
             if model.startswith(prefix):
-                rate: dict[str, float] = _MULTIPLIERS | given
+                writing = rate.get("cache_write_multiplier", 1)
                 cached = (
-                    read * rate["cache_read_multiplier"] + written * rate["cache_write_multiplier"]
+                    read * rate.get("cache_read_multiplier", 0.5)
+                    + (written - for_an_hour) * writing
+                    + for_an_hour * rate.get("cache_write_1h_multiplier", writing)
                 )
                 return (
                     (fresh + cached) * rate["input_per_mtok"] + output * rate["output_per_mtok"]
@@ -66,11 +70,12 @@ class Pricing:
             return configured
         import genai_prices
 
-        fresh, output, read, written = _counts(usage)
+        fresh, output, read, written, for_an_hour = _counts(usage)
         counted = genai_prices.Usage(
             input_tokens=fresh + read + written,
             cache_read_tokens=read,
             cache_write_tokens=written,
+            cache_write_1h_tokens=for_an_hour,
             output_tokens=output,
         )
         # A name such as "openai/gpt-4o" is OpenRouter's.
@@ -89,12 +94,13 @@ class Pricing:
 
 def _counts(usage: Mapping[str, int]) -> list[int]:
     kinds = ("input", "output", "cache_read", "cache_creation")
-    return [usage.get(f"{kind}_tokens", 0) for kind in kinds]
+    *others, written = (usage.get(f"{kind}_tokens", 0) for kind in kinds)
+    return [*others, written, min(written, usage.get("cache_creation_1h", 0))]
 
 
 def _is_rate(rate: Any) -> bool:
     return (
         isinstance(rate, dict)
-        and _REQUIRED <= rate.keys() <= _REQUIRED | _MULTIPLIERS.keys()
+        and _REQUIRED <= rate.keys() <= _REQUIRED | _MULTIPLIERS
         and all(type(value) in (int, float) and value >= 0 for value in rate.values())
     )

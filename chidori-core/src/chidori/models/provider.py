@@ -55,6 +55,8 @@ class Usage(NamedTuple):
     output_tokens: int = 0
     cache_creation_tokens: int = 0
     cache_read_tokens: int = 0
+    cache_creation_1h: int = 0
+    """How many of `cache_creation_tokens` are kept for an hour, which costs more."""
 
 
 class ModelReply(NamedTuple):

@@ -38,6 +38,9 @@ def responses_usage(usage: dict[str, Any]) -> Usage:
 def messages_usage(usage: dict[str, Any], so_far: Usage) -> Usage:
     """Counts are running totals, and one that is absent or null stays as it was."""
     given = {name: usage.get(field) for field, name in _MESSAGES_FIELDS.items()}
+    given["cache_creation_1h"] = (usage.get("cache_creation") or {}).get(
+        "ephemeral_1h_input_tokens"
+    )
     return so_far._replace(**{name: int(n) for name, n in given.items() if n is not None})
 
 
