@@ -1,5 +1,6 @@
 """What is particular to Starlark. tests/conformance has what it shares with other languages."""
 
+import asyncio
 import json
 import shutil
 from pathlib import Path
@@ -83,6 +84,33 @@ async def test_config_sets_defaults_that_a_prompt_may_override(project):
     assert await project.output({}, STAR, plugins=[model]) == [{"a": 1}, "not JSON"]
     sent = [(r.model, r.max_tokens, r.temperature) for r in model.requests]
     assert sent == [("fake-a", 7, 0.5), ("fake-b", 9, 0.5)]
+
+
+async def test_a_timeout_ends_a_slow_request_but_does_not_count_time_in_tools(project):
+    class Stalls(Fake):
+        async def complete(self, request, stream):
+            if texts(request) == ["user: stall"]:
+                await asyncio.Future()
+            return await super().complete(request, stream)
+
+    project.write("tools/nap.star", "def nap(): return shell('sleep', args = ['1.2'])")
+    project.write(
+        STAR,
+        """
+        config(timeout = 1)
+        def agent(): return [try_call(lambda: prompt("stall"))["error"], prompt("Go", tools = ["nap"])]
+        """,
+    )
+    project.env["CHIDORI_SHELL_ALLOW"] = "sleep"
+
+    error, reply = await project.output(
+        {}, STAR, plugins=[Stalls(calls(("nap", {})), says("Done."))]
+    )
+
+    assert ("no whole reply in 1 s" in error, reply) == (True, "Done.")
+    # Were it part of the request, runs that were stored without it would no longer replay.
+    prompts = [record for record in await project.records() if record["function"] == "prompt"]
+    assert ["timeout" in record["args"] for record in prompts] == [False] * 3
 
 
 async def test_a_model_is_told_of_tools_and_of_their_failures(project):

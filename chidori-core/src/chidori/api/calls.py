@@ -19,10 +19,14 @@ from chidori.worker.typed import pack_for
 T = TypeVar("T")
 
 
-def issue(function: str, args: dict[str, Any], site: str | None) -> Awaitable[Any]:
+def issue(
+    function: str, args: dict[str, Any], site: str | None, hints: dict[str, Any] | None = None
+) -> Awaitable[Any]:
     """Issue a call now, and return a future of its packed result."""
     name = f"chidori.{function}"
-    return current.require(name).call(function, pack_for(f"An argument of {name}", args), site)
+    return current.require(name).call(
+        function, pack_for(f"An argument of {name}", args), site, hints
+    )
 
 
 def given(**options: Any) -> dict[str, Any]:

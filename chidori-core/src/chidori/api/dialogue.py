@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from chidori.api import attachments as attaching
-from chidori.api.calls import expect, given, issue
+from chidori.api.calls import expect, given, issue, milliseconds
 from chidori.api.outputs import Output, parse_json
 from chidori.api.toolbox import Tool, Toolbox, tool_result
 from chidori.errors import ModelError, UsageError
@@ -38,6 +38,7 @@ class RequestOptions(TypedDict, total=False):
     non_empty: bool
     allow_truncated: bool
     cache: Literal[False, "5m", "1h"] | None
+    timeout: float | None
 
 
 class LoopOptions(RequestOptions, total=False):
@@ -65,6 +66,12 @@ def request_args(options: Mapping[str, Any]) -> dict[str, Any]:
         for k, v in options.items()
         if k in sent and v is not None and v is not _DEFAULTS.get(k)
     }
+
+
+async def ask_model(args: dict[str, Any]) -> Any:
+    """The timeout is the engine's to keep, and no part of the request that a replay compares."""
+    hints = {"timeout": milliseconds("timeout", args.pop("timeout"))} if "timeout" in args else None
+    return unpack(await issue("prompt", args, current.caller(), hints))
 
 
 class ToolCall(NamedTuple):
@@ -282,7 +289,7 @@ class Context:
             args["tools"] = await self._tools.describe()
         if "text" in args and not args.keys() & {"after", "tools", "schema"}:
             args["messages"] = []  # A bare text would get a bare reply, with no digest.
-        result = unpack(await issue("prompt", args, current.caller()))
+        result = await ask_model(args)
         reply = Reply(reply_blocks(result), result.get("stopReason", "end_turn"))
         context = self._plus(
             "assistant", reply.blocks, known_as=(result["digest"], self._system, self._tools)

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from chidori.api.attachments import Attachment
-from chidori.api.calls import expect, given, issue
-from chidori.api.dialogue import LoopOptions, context, request_args
+from chidori.api.calls import expect, given
+from chidori.api.dialogue import LoopOptions, ask_model, context, request_args
 from chidori.api.outputs import parse_json
 from chidori.api.toolbox import Tool
-from chidori.wire.values import unpack
 from chidori.worker import current
 
 T = TypeVar("T")
@@ -47,7 +46,7 @@ async def prompt(text: str, **options: Any) -> Any:
         asked = context(system=system, tools=tools or ()).user(text, attachments=attachments or ())
         return (await asked.prompt(**options)).text
     args = {"text": text, **given(system=system), **request_args(options)}
-    reply = unpack(await issue("prompt", args, current.caller()))
+    reply = await ask_model(args)
     return (
         parse_json(reply, options.get("strict", True)) if options.get("format") == "json" else reply
     )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
+from collections.abc import Awaitable
 from typing import Any
 
 from chidori.errors import ModelError, UsageError
@@ -66,7 +68,9 @@ async def _prompt(call: Call) -> Result:
     stream = PromptStream(call)
     stream.event("prompt_route", provider=provider.name, model=model)
     with stream.reporting(model):
-        reply = await provider.complete(request, stream)
+        completing = provider.complete(request, stream)
+        timeout = call.hints.get("timeout")
+        reply = await (_within(timeout / 1000, model, completing) if timeout else completing)
     notes = usage_notes(reply.model, reply.usage, pricing if provider.metered else None)
     problem = _problem_with(reply, request, args)
     stream.event("prompt_end", error=problem)
@@ -80,6 +84,15 @@ async def _prompt(call: Call) -> Result:
     if reply.stop_reason != "end_turn":
         turn["stopReason"] = reply.stop_reason
     return Result(turn | {"digest": digest}, notes=notes)
+
+
+async def _within(seconds: float, model: str, completing: Awaitable[ModelReply]) -> ModelReply:
+    try:
+        return await asyncio.wait_for(completing, seconds)
+    except TimeoutError:
+        raise ModelError(
+            f"{model} gave no whole reply in {seconds:g} s. Try again, or raise the timeout."
+        ) from None
 
 
 def _text(reply: ModelReply) -> str:

@@ -16,7 +16,7 @@ from chidori_starlark.worker import signatures
 from chidori_starlark.worker.environment import env
 from chidori_starlark.worker.interpreter import Interpreter
 
-_DEFAULTABLE = ("model", "temperature", "max_tokens", "max_turns")
+_DEFAULTABLE = ("model", "temperature", "max_tokens", "max_turns", "timeout")
 _PROMPT_OPTIONS = (*_DEFAULTABLE, "system", "format", "type", "non_empty", "allow_truncated")
 _SUMMARISE = (
     "Summarise this conversation for an assistant who will continue it. Keep every fact, "
