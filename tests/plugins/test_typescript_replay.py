@@ -86,6 +86,30 @@ async def test_process_env_holds_only_the_agents_variables_and_no_credential_is_
         await engine.verify(view.id)
 
 
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("API_KEY", "%s"),
+        ("AUTHORIZATION", "Bearer %s"),
+        ("DATABASE", "postgres://me:%s@db.test/shop"),
+        ("FEED", "https://feed.test/?key=%s"),
+        ("REMOTE", "https://%s@git.test/repo"),
+    ],
+)
+async def test_a_credential_in_process_env_is_never_stored_and_may_be_rotated(project, name, form):
+    write_agent(
+        project,
+        f'const secret = process.env.{name}; await chidori.log(secret); await chidori.input("Go?");\n'
+        'return secret.includes("second-9876543210");',
+    )
+    project.env["CHIDORI_AGENT_ENV"] = json.dumps({name: form % "first-0123456789"})
+    paused = await project.run({}, "agent.ts")
+    project.env["CHIDORI_AGENT_ENV"] = json.dumps({name: form % "second-9876543210"})
+
+    assert project.json("answer", paused.id, "yes") is True
+    assert b"0123456789" not in project.stored_bytes()
+
+
 async def test_console_output_goes_to_stderr_and_a_replay_is_silent(project, capfd):
     body = 'console.log("a", { b: 1 }); process.stdout.write("c"); writeSync(1, "d");'
 

@@ -52,7 +52,7 @@ def find_secrets(variables: Mapping[str, str | None], origin: str = "") -> dict[
     found = {}
     for name, value in variables.items():
         value = (value or "").strip()
-        for inner, secret in find_secrets(_members(value)).items():
+        for inner, secret in _secret_members(value).items():
             found[f"{inner}#{name}@{origin}" if origin else f"{inner}#{name}"] = secret
         if "://" in value and (password := _URL_PASSWORD.search(value)):
             name, value = f"{name}#password", password[1]
@@ -60,6 +60,17 @@ def find_secrets(variables: Mapping[str, str | None], origin: str = "") -> dict[
             continue
         if _is_long(value):
             found[f"{name}@{origin}" if origin else name] = value
+    return found
+
+
+def _secret_members(value: str) -> dict[str, str]:
+    """Members are given to agents for their requests, so the rules for requests apply too."""
+    members = _members(value)
+    found = find_secrets(members)
+    for name, member in members.items():
+        rest = _URL_PASSWORD.sub("", member := member.strip())
+        if (is_credential(name) or url_without_credentials(rest) != rest) and _is_long(member):
+            found[name] = member
     return found
 
 

@@ -6,7 +6,6 @@ import asyncio
 import functools
 import importlib.metadata
 from pathlib import Path
-from typing import Any
 
 from chidori.plugin import (
     RunSpec,
@@ -15,10 +14,8 @@ from chidori.plugin import (
     Session,
     Settings,
     Source,
-    is_credential,
     json_text,
     parse_object_variable,
-    url_without_credentials,
 )
 from chidori_typescript import sources
 from chidori_typescript.process import Process, Surroundings
@@ -118,12 +115,7 @@ class TypeScriptRuntime(Runtime):
         await asyncio.gather(*self._exits)
 
 
-def _agent_environment(settings: Settings) -> dict[str, Any]:
+def _agent_environment(settings: Settings) -> dict[str, str]:
     name = "CHIDORI_AGENT_ENV"
     given = parse_object_variable(settings.get(name), name)
-    texts = {key: each if isinstance(each, str) else json_text(each) for key, each in given.items()}
-    return {key: {"value": text, "secret": _is_secret(key, text)} for key, text in texts.items()}
-
-
-def _is_secret(name: str, value: str) -> bool:
-    return is_credential(name) or url_without_credentials(value) != value
+    return {key: each if isinstance(each, str) else json_text(each) for key, each in given.items()}

@@ -2,7 +2,7 @@
 
 import { inStep } from "./calls.ts";
 
-export type Variables = Record<string, { value: string; secret: boolean }>;
+export type Variables = Record<string, string>;
 export type Read = [kind: string, name: string, value: unknown];
 
 const known = new Map<string, unknown>();
@@ -31,11 +31,10 @@ export function installEnvironment(given: Variables): void {
 
   function lookUp(name: string | symbol): string | undefined {
     if (typeof name === "symbol") return undefined;
-    const variable = variables.get(name);
-    // The journal's own form of placeholder, so that a call made with it matches the record.
-    const withheld = `__redacted_${name}__`;
-    const seen = read("env", name, variable?.secret ? withheld : variable?.value ?? null);
-    return (seen === withheld ? variable?.value : undefined) ?? seen ?? undefined;
+    const present = variables.get(name);
+    const seen = read("env", name, present ?? null);
+    // A stored read may hold a bare placeholder, with no reference by which to fill it in.
+    return (seen === `__redacted_${name}__` ? present : undefined) ?? seen ?? undefined;
   }
 
   process.env = new Proxy({}, {
