@@ -1,6 +1,5 @@
 """What the tests of every model protocol share."""
 
-
 import pytest
 from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
