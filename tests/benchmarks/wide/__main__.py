@@ -32,7 +32,7 @@ with tempfile.TemporaryDirectory() as folder:
         bench.grow_to(size)
         commands.measure(bench, table)
         routes.measure(bench, table)
-    uncovered = [*commands.uncovered(), *routes.uncovered(bench)]
+    uncovered = [*commands.uncovered(bench), *routes.uncovered(bench)]
     uncovered += host_functions.measure(bench, table, sizes)
 
 steep = table.show()

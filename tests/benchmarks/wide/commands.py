@@ -1,13 +1,11 @@
 """Each command, as a whole process: on a run of 100 calls, in a store of 100 runs."""
 
 import contextlib
+import re
 import signal
 import subprocess
 
-import click
 from table import Cases
-
-from chidori_cli.main import cli
 
 CASES = Cases()
 
@@ -16,11 +14,11 @@ def measure(bench, table):
     table.measure(CASES, bench)
 
 
-def uncovered():
+def uncovered(bench):
+    listing = bench.cli("--help").stdout.split("Commands:\n")[1]
+    offered = re.findall(r"^  (\S+)", listing, re.MULTILINE)
     covered = {case.name.split()[1] for case in CASES}
-    return [
-        f"chidori {name}" for name in cli.list_commands(click.Context(cli)) if name not in covered
-    ]
+    return [f"chidori {name}" for name in offered if name not in covered]
 
 
 @contextlib.contextmanager
