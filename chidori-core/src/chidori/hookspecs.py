@@ -78,7 +78,7 @@ def chidori_provider(settings: Settings) -> Iterable[Provider]:
 def chidori_runtime(path: Path, services: Services) -> Runtime | None:
     """Return the runtime for the agent file at *path*, or None to pass.
 
-    Called whenever a run starts or wakes. Keep your runtime with `services.resource`.
+    The answer is remembered for that path. Keep your runtime with `services.resource`.
     """
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from chidori_cli.options import (
-    asynchronous,
     isolate_option,
     model_option,
     policy_options,
@@ -33,9 +32,10 @@ from chidori_cli.options import (
 @verbose_option
 @isolate_option
 @policy_options
-@asynchronous
-async def serve(**options: Any) -> None:
+def serve(**options: Any) -> None:
     """Serve agents over HTTP. Unless told otherwise they are untrusted, and isolated."""
+    import uvloop
+
     from chidori_server import lifecycle
 
-    await lifecycle.serve(lifecycle.Options(**options))
+    uvloop.run(lifecycle.serve(lifecycle.Options(**options)))

@@ -34,13 +34,17 @@ class Order:
     replay_from: chidori.Recording | None
     key: str | None
     """A digest of the request's Idempotency-Key."""
+    has_random_id: bool
 
-    async def place(self, request: web.Request) -> bool:
-        """Start the session. Return False if an earlier request with the same key has."""
+    async def place(self, request: web.Request, *, acknowledge: bool = True) -> bool:
+        """Start the session. Return False if an earlier request with the same key has.
+
+        Unless the caller will *acknowledge* the start, its first call's sync can cover that too.
+        """
         engine = request.app[SERVED].engine
         earlier = None
         if self.key is None:
-            await self._start(engine)
+            await self._start(engine, acknowledge or not self.has_random_id)
         elif earlier := await start_once(request, self.run.id, lambda: self._start(engine)):
             if earlier.view.meta.get("key", earlier.id) != self.key:
                 raise Refusal(409, f"A session with the id {self.run.id} exists. Choose another.")
@@ -50,7 +54,7 @@ class Order:
         request[RUN_ID] = self.run.id
         return earlier is None
 
-    async def _start(self, engine: chidori.Engine) -> chidori.Run:
+    async def _start(self, engine: chidori.Engine, wait_for_disk: bool = True) -> chidori.Run:
         try:
             return await engine.start(
                 self.agent,
@@ -59,6 +63,7 @@ class Order:
                 profile=self.meta.get("policy_profile"),
                 meta=self.meta or None,
                 replay_from=self.replay_from,
+                wait_for_disk=wait_for_disk,
             )
         except (chidori.Divergence, chidori.JournalError) as error:
             raise Refusal(400, f"The posted calls do not fit the agent. {error}") from None
@@ -81,7 +86,9 @@ async def read_order(request: web.Request) -> Order:
     key = bodies.idempotency_key(request)
     key = key and id_for_key("sessions", key)
     chosen = None if is_checkpoint else optional(body, str, "session_id", "sessionId")
+    has_random_id = False
     if chosen is None or not chosen.strip():
+        has_random_id = key is None
         chosen = key or str(uuid.uuid4())
     elif key:
         meta["key"] = key
@@ -89,7 +96,7 @@ async def read_order(request: web.Request) -> Order:
         run = served.engine.handle(chosen)
     except chidori.RunNotFound:
         raise Refusal(400, "`session_id` may hold only letters, digits and . _ -") from None
-    return Order(run, agent, input, meta, replay_from, key)
+    return Order(run, agent, input, meta, replay_from, key, has_random_id)
 
 
 def _meta(body: Body) -> dict[str, Any]:
@@ -145,8 +152,8 @@ async def _read_checkpoint(engine: chidori.Engine, body: Body) -> tuple[chidori.
 
 async def create(request: web.Request) -> web.Response:
     order = await read_order(request)
-    await order.place(request)
-    if bodies.prefers_async(request):
+    await order.place(request, acknowledge=(is_async := bodies.prefers_async(request)))
+    if is_async:
         return await accepted(request, order.run)
     view = await order.run.settled()
     session = await session_view(request.app[SERVED].engine, view, ordinary(order.input))

@@ -48,9 +48,10 @@ async def answer_event(
     key = key or bodies.idempotency_key(request)
     run = engine.handle(id_for_key(request.path, key) if key else str(uuid.uuid4()))
     start = partial(engine.start, agent, input, run_id=run.id, meta=trace_context(request))
-    await (start_once(request, run.id, start) if key else start())
+    is_async = bodies.prefers_async(request)
+    await (start_once(request, run.id, start) if key else start(wait_for_disk=is_async))
     request[RUN_ID] = run.id
-    if bodies.prefers_async(request):
+    if is_async:
         return await accepted(request, run)
     view = await run.settled()
     if view.status == "completed":

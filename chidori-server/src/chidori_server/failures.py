@@ -54,7 +54,9 @@ def _refusal_for(request: web.Request, error: Exception) -> Refusal:
         return Refusal(404, "Session not found")
     if isinstance(error, chidori.UsageError) and request.app[SERVED].draining:
         return stopping()
-    if isinstance(error, chidori.StoreUnavailable):
+    # A run that was started but is not found was lost with its lease, before its first sync.
+    never_stored = isinstance(error, chidori.RunNotFound) and RUN_ID in request
+    if never_stored or isinstance(error, chidori.StoreUnavailable):
         # The cause names the database, so it goes only to the log.
         return Refusal(503, "The store is unavailable. Try again.", _RETRY_SOON)
     if isinstance(error, chidori.ChidoriError):

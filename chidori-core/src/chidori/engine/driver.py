@@ -75,11 +75,11 @@ class Driver:
         self.replayed = asyncio.Event()
         self.ready = asyncio.Event()
         """Set once all that fell due while nobody drove the run has been delivered."""
+        self._catching_up = True
         self._bus = around.bus
         self._history = history = journal.history
         self._loop = asyncio.get_running_loop()
         self.stopped: asyncio.Future[None] = self._loop.create_future()
-        self._screen = Screen(history, journal.redactor)
         self._clock: float = history.root.deliveries[-1]["t"]
         self.behind: float = history.start.get("fork", {}).get("behind", 0)
         """Seconds by which the run's clock trails the real one. Only a fork's does."""
@@ -92,6 +92,7 @@ class Driver:
         """Begin a run that has no history yet."""
         self.scopes[0] = root = Scope(self, self._history.root, program)
         self._go_live(0)
+        self._catching_up = False
         self.ready.set()
         root.begin()
 
@@ -132,6 +133,10 @@ class Driver:
 
     # What calls use.
 
+    @functools.cached_property
+    def _screen(self) -> Screen:
+        return Screen(self._history, self.journal.redactor)
+
     def emit(self, type: str, data: dict[str, Any]) -> None:
         if self._bus.is_watching(self.id):
             self._bus.publish(
@@ -148,7 +153,10 @@ class Driver:
 
     def now(self) -> float:
         """Return the time for an entry. It never goes back, whatever the system clock does."""
-        if (now := (time.time_ns() // 1000 - round(self.behind * 1e6)) / 1e6) > self._clock:
+        micros = time.time_ns() // 1000
+        if self.behind:
+            micros -= round(self.behind * 1e6)
+        if (now := micros / 1e6) > self._clock:
             self._clock = now
         return self._clock
 
@@ -195,7 +203,8 @@ class Driver:
         if self._turn_taken is not None:
             self._note_turn()
         if self.error is None and self.went_live:
-            self.family.end_scopes()
+            if self.family.concluding:
+                self.family.end_scopes()
             if self.family.changed and not self.leaving:
                 self.family.supervise()
         if self.desk.asking:
@@ -226,20 +235,22 @@ class Driver:
             self.calls.perform(call)
 
     def _deliver(self) -> None:
-        if not self.ready.is_set() and self._has_caught_up():
+        if self._catching_up and self._has_caught_up():
+            self._catching_up = False
             self.ready.set()
             self.desk.collect_mail()
         wake, busy = math.inf, False
         for scope in self.scopes.values():
-            if not scope.busy:
-                wake = min(wake, scope.deliver_next())
+            if not scope.busy and (next_due := scope.deliver_next()) < wake:
+                wake = next_due
             busy = busy or scope.busy
         if self.family.watches:
             wake = min(wake, self.family.check_watches())
-        if not busy or wake < math.inf:
+        if wake < math.inf or (not busy and self.rest.wake < math.inf):
             self.rest.wake_at(wake + self.behind)
         if busy or self.calls.running:
-            self.rest.interrupt()
+            if self.rest.has_begun:
+                self.rest.interrupt()
         elif wake == math.inf and self._fail_a_hopeless_wait():
             self._deliver()
         else:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import os
 import time
 import uuid
@@ -16,7 +18,7 @@ from chidori.engine.budget import Cap, checked_cap
 from chidori.engine.driver import Driver, Surroundings
 from chidori.engine.inspector import AgentPath, Inspector
 from chidori.engine.ledger import Ledger
-from chidori.engine.programs import Programs, SourceChoice
+from chidori.engine.programs import Programs, SourceChoice, folder_of
 from chidori.engine.recording import Letter, Recording
 from chidori.engine.roster import Roster
 from chidori.engine.run import Run
@@ -45,6 +47,8 @@ class Engine(Inspector):
         super().__init__(around.services, store)
         self._around = around
         self._posture = posture
+        settings = self._settings
+        self._default_model = settings.get("CHIDORI_MODEL") or settings.get("ANTHROPIC_MODEL")
         self.activity = around.activity
         self._roster = Roster(self._archive, around, self._continue)
 
@@ -67,6 +71,7 @@ class Engine(Inspector):
         seen: Iterable[str] = (),
         track_edits: bool = False,
         wait_for_slot: bool = True,
+        wait_for_disk: bool = True,
     ) -> Run:
         """Start the agent in the file *agent*. Returns once the run is on disk.
 
@@ -75,41 +80,35 @@ class Engine(Inspector):
         self._roster.require_open()
         if run_id is not None and (not RUN_ID.fullmatch(run_id) or run_id.lower() == "last"):
             raise UsageError(f"{run_id!r} cannot be a run's id. Use letters, digits and . _ -")
-        settings, history, path = self._settings, History(), self._path(agent)
-        redactor = self._archive.redactor(path.parent)
-        packed, slots = _packed_input(input), self._around.slots
+        history, path, slots = History(), self._path(agent), self._around.slots
+        packed, redactor = _packed_input(input), self._archive.redactor(folder_of(path))
         programs = self._programs(history, redactor, path, "current")
-        program, own = await programs.get(), self._posture.with_overlay(profile)
+        program, terms = await programs.get(), await programs.terms()
+        own = self._posture.with_overlay(profile)
+        terms["runtime"] = program.runtime.name
+        terms["model"] = model or self._default_model
+        terms["posture"] = (self._posture.for_resumed_run(posture) if posture else own).to_json()
         optional = {
             "budget": budget and checked_cap(budget),
-            "meta": pack(meta),
+            "meta": meta and pack(meta),
             "seen": list(seen),
             "versions": track_edits,
         }
-        terms = {
-            **await programs.terms(),
-            "runtime": program.runtime.name,
-            "model": model or settings.get("CHIDORI_MODEL") or settings.get("ANTHROPIC_MODEL"),
-            "posture": (
-                own if posture is None else self._posture.for_resumed_run(posture)
-            ).to_json(),
-            **{name: value for name, value in optional.items() if value},
-        }
+        terms |= {name: value for name, value in optional.items() if value}
         signals = [
             letters.signal_letter(each.name, each.payload, each.sender, each.key) for each in mail
         ]
         await slots.wait() if wait_for_slot else slots.take()
         try:
             entry = self._start_entry(run_id or str(uuid.uuid4()), packed) | terms
-            async with self._creating(entry["id"], history, redactor) as ledger:
-                for each in [
-                    *([entry] if replay_from is None else continuing(replay_from.history, entry)),
-                    *signals,
-                ]:
-                    ledger.append(each)
-                if replay_from is not None:
-                    await self._drive(ledger, programs)
-            if replay_from is None:
+            opening = [entry] if replay_from is None else continuing(replay_from.history, entry)
+            create = functools.partial(
+                self._create, entry["id"], history, redactor, [*opening, *signals]
+            )
+            if replay_from is not None:
+                await create(replayed_on=programs)
+            else:
+                ledger = await create(synced=wait_for_disk)
                 ledger.publish_input()
                 self._roster.add(Driver(self._around, ledger, programs)).start(program)
         finally:
@@ -266,12 +265,9 @@ class Engine(Inspector):
         programs = self._programs(history, redactor, path, "current" if agent else "recorded")
         await self._around.slots.wait()
         try:
-            async with self._creating(start["id"], history, redactor) as ledger:
-                for entry in entries:
-                    ledger.append(entry)
-                for entry in new_seeds(history, start["seed"]):
-                    ledger.append(entry)
-                await self._drive(ledger, programs)
+            # The seeds depend on the history that the entries before them make.
+            seeded = itertools.chain(entries, new_seeds(history, start["seed"]))
+            await self._create(start["id"], history, redactor, seeded, replayed_on=programs)
         finally:
             self._around.slots.release()
         return Run(self._roster, start["id"])
@@ -288,19 +284,29 @@ class Engine(Inspector):
                 raise problem
             ledger.amend(await programs.terms())
 
-    @contextlib.asynccontextmanager
-    async def _creating(
-        self, run_id: str, history: History, redactor: Redactor
-    ) -> AsyncIterator[Ledger]:
-        """Yield a new run's ledger. What the block appends is on disk once it is left."""
+    async def _create(
+        self,
+        run_id: str,
+        history: History,
+        redactor: Redactor,
+        entries: Iterable[Entry],
+        *,
+        replayed_on: Programs | None = None,
+        synced: bool = True,
+    ) -> Ledger:
+        """Store a new run. If it has a past to replay, nothing is stored unless that fits."""
         ledger = Ledger(await self._archive.store.create(run_id), history, redactor)
         try:
-            yield ledger
-            await ledger.synced()
+            for entry in entries:
+                ledger.append(entry)
+            if replayed_on is not None:
+                await self._drive(ledger, replayed_on)
+            await ledger.synced() if synced else ledger.flush()
         except BaseException:
             if not ledger.driven:
                 await ledger.lease.release()
             raise
+        return ledger
 
     @contextlib.asynccontextmanager
     async def _holding(self, run_id: str) -> AsyncIterator[Ledger]:

@@ -34,6 +34,8 @@ class LiveFamily:
             int, tuple[LiveCall, Callable[[], Any], float, asyncio.Future[None]]
         ] = {}
         """Calls that wait for something to become true within the run, by seq."""
+        self.concluding = 0
+        """How many scopes have an ending that is not recorded yet."""
         self.changed: dict[int, None] = {}
         """Children that ended or asked a question, and that their supervisor has yet to see."""
 
@@ -135,6 +137,7 @@ class LiveFamily:
                     {"e": "end", "t": driver.now(), **scope.record.tag(), **scope.ending}
                 )
                 del driver.scopes[scope.record.id]
+                self.concluding -= 1
                 if scope.record.id:
                     self.changed[scope.record.child_id] = None
                     driver.calls.child_ended(scope.record)

@@ -168,8 +168,7 @@ class Inspector(abc.ABC):
         return None
 
     def _path(self, agent: AgentPath) -> Path:
-        path = os.path.join(self._settings.dir, agent)
-        return _in_real_folder(path, int(time.monotonic()))
+        return _in_real_folder(self._settings.dir, os.fspath(agent), int(time.monotonic()))
 
     def _programs(
         self, history: History, redactor: Redactor, path: Path, choice: SourceChoice
@@ -203,7 +202,7 @@ class Inspector(abc.ABC):
 
 
 @functools.lru_cache(256)
-def _in_real_folder(path: str, second: int) -> Path:
+def _in_real_folder(home: Path, agent: str, second: int) -> Path:
     """Cached for a second, since a deploy may move a link while a server runs."""
-    folder, name = os.path.split(path)
+    folder, name = os.path.split(os.path.join(home, agent))
     return Path(os.path.realpath(folder), name)

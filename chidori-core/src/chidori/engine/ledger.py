@@ -104,7 +104,8 @@ class Ledger(Writer):
             self._failure = error
             raise
         self._length += len(data)
-        self._label()
+        if self.lease.is_indexed:
+            self._label()
 
     def _label(self) -> None:
         history = self.history
@@ -159,7 +160,8 @@ class Ledger(Writer):
     async def close(self) -> None:
         try:
             await self.synced()
-            self._label()
+            if self.lease.is_indexed:
+                self._label()
             self.publish()
         finally:
             await self.lease.release()

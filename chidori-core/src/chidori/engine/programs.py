@@ -34,18 +34,39 @@ class Program(NamedTuple):
         }
 
 
+class _Runtimes:
+    """Asks the plugins once for each file."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.find = functools.lru_cache(256)(self._ask)
+
+    def _ask(self, path: Path) -> Runtime:
+        hook = self._services.plugins.hook.chidori_runtime
+        runtime: Runtime | None = hook(path=path, services=self._services)
+        if runtime is None:
+            plugin = _RUNTIME_PLUGINS.get(path.suffix)
+            remedy = f"Install {plugin}." if plugin else "An agent is a .py file."
+            raise SourceError(f"No installed runtime can run {path}. {remedy}")
+        return runtime
+
+    async def close(self) -> None:
+        self.find.cache_clear()
+
+
 def runtime_for(path: Path, services: Services) -> Runtime:
-    runtime: Runtime | None = services.plugins.hook.chidori_runtime(path=path, services=services)
-    if runtime is None:
-        plugin = _RUNTIME_PLUGINS.get(path.suffix)
-        remedy = f"Install {plugin}." if plugin else "An agent is a .py file."
-        raise SourceError(f"No installed runtime can run {path}. {remedy}")
-    return runtime
+    return services.resource(_Runtimes).find(path)
 
 
 def load_program(path: Path, services: Services) -> Program:
     runtime = runtime_for(path, services)
     return Program(runtime, runtime.load(path))
+
+
+@functools.lru_cache(256)
+def folder_of(agent: Path) -> Path:
+    """Gives the same object each time, which keeps its text and hash."""
+    return agent.parent
 
 
 _relative = functools.lru_cache(256)(os.path.relpath)
@@ -63,7 +84,7 @@ class Programs:
         agent: Path,
         choice: SourceChoice,
     ) -> None:
-        self.project = agent.parent
+        self.project = folder_of(agent)
         self._agent = agent
         self._services = services
         self._archive = archive

@@ -59,7 +59,10 @@ class Recording:
         self.redactor = redactor
         self._pricing = pricing
         self._held = held
-        self._screen = Screen(history, redactor)
+
+    @functools.cached_property
+    def _screen(self) -> Screen:
+        return Screen(self.history, self.redactor)
 
     @property
     def id(self) -> str:

@@ -34,20 +34,21 @@ class Rest:
         self._passed_over = False
         """Whether it was due to be dropped and had to stay. It then displaces no other."""
         self._skips_waits = driver.services.settings.flag("CHIDORI_VIRTUAL_CLOCK")
+        self.has_begun = False
         self._has_slot = True
         slots.take()
-        self._wake = math.inf
+        self.wake = math.inf
         self._alarm: asyncio.TimerHandle | None = None
         self._cooling: asyncio.TimerHandle | None = None
         self.resting = asyncio.Event()
         """Set while the run is paused on a person or a signal, and once the driver has stopped."""
 
     def wake_at(self, when: float) -> None:
-        if when == self._wake and (self._alarm is not None or when == math.inf):
+        if when == self.wake and (self._alarm is not None or when == math.inf):
             return
         if self._alarm is not None:
             self._alarm.cancel()
-        self._wake, self._alarm = when, None
+        self.wake, self._alarm = when, None
         if when < math.inf:
             delay = min(when - time.time(), _LONGEST_NAP)
             self._alarm = self._loop.call_later(delay, self._driver.react, self.wake_at, math.inf)
@@ -58,6 +59,7 @@ class Rest:
             self._slots.release()
 
     def interrupt(self) -> None:
+        self.has_begun = False
         if not self._has_slot:
             self._has_slot = True
             self._slots.take()
@@ -71,9 +73,10 @@ class Rest:
 
     def begin(self) -> None:
         """Nothing is under way."""
+        self.has_begun = True
         driver, questions = self._driver, self._journal.history.questions
-        if self._skips_waits and self._wake < math.inf and not driver.desk.asking:
-            driver.behind -= max(0, self._wake - time.time())
+        if self._skips_waits and self.wake < math.inf and not driver.desk.asking:
+            driver.behind -= max(0, self.wake - time.time())
             self._loop.call_soon(driver.react)
             return
         signals = driver.awaited_signals(quiet=False)
@@ -97,7 +100,7 @@ class Rest:
     def _record_pause(self) -> None:
         if self._journal.history.pause is None:
             signals = {"signals": names} if (names := self._driver.awaited_signals()) else {}
-            wake = {"wake": self._wake} if self._wake < math.inf else {}
+            wake = {"wake": self.wake} if self.wake < math.inf else {}
             self._journal.append({"e": "pause", **signals, **wake})
 
     def let_go(self) -> None:
@@ -113,6 +116,6 @@ class Rest:
         self._cooling.cancel()
         self._cooling, self._passed_over = None, True
         self._warm.pop(self, None)
-        if self._wake > time.time() + (soon or self._warm_for) and not self._driver.desk.asking:
+        if self.wake > time.time() + (soon or self._warm_for) and not self._driver.desk.asking:
             self._record_pause()
             self._driver.leave()

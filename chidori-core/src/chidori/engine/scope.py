@@ -192,7 +192,9 @@ class Scope:
 
     def deliver_next(self) -> float:
         """Deliver whatever is first in line. If nothing is yet, return when something will be."""
-        due, now = self.first_due(), self.driver.now()
+        if (due := self.first_due()) is None and not self.finished and not self.parts:
+            return math.inf
+        now = self.driver.now()
         ready = next(iter(self.finished.values()), None)
         if deferred := self.waits.deferred:
             ready = next((call for seq, call in self.finished.items() if seq not in deferred), None)
@@ -282,13 +284,15 @@ class Scope:
             self.driver.calls.hold(call)
             self.driver.calls.forget(call)
         self.finished.clear()
-        self._deliver_part(0)
+        if self.parts:
+            self._deliver_part(0)
 
     def conclude(self, ending: Entry, *, replays: bool = False) -> None:
         """End, once the effects that have started are recorded and the children have ended.
 
         Unless the agent's code *replays* to this ending, the calls that it cancels record it.
         """
+        self.driver.family.concluding += self.ending is None
         self.ending = ending
         self.close()
         for seq in list(self.calls):

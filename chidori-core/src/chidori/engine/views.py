@@ -113,6 +113,8 @@ def error_of(history: History) -> str | None:
 
 
 def open_questions(history: History) -> tuple[Question, ...]:
+    if not history.questions:
+        return ()
     return tuple(question_of(history, call) for call in history.questions.values())
 
 
@@ -185,7 +187,19 @@ def updated_at(history: History) -> float:
 
 
 def summary_of(history: History) -> dict[str, Any]:
-    """Return what a list of runs shows, as it is kept in the snapshot."""
+    """Return what a list of runs shows, as it is kept in the snapshot. Do not change it."""
+    latest = history.derived(_latest_summary)
+    if (length := len(history.entries)) not in latest:
+        latest.clear()
+        latest[length] = _summarise(history)
+    return latest[length]
+
+
+def _latest_summary(_: History) -> dict[int, dict[str, Any]]:
+    return {}
+
+
+def _summarise(history: History) -> dict[str, Any]:
     pause, fork = history.pause or {}, history.start.get("fork")
     waiting = [question.prompt for question in open_questions(history)[:1]]
     prompt = waiting[0] if waiting else None

@@ -38,6 +38,8 @@ class Lease(abc.ABC):
 
     is_browsed = False
     """Whether people look into the published files. If not, only those that are read are made."""
+    is_indexed = False
+    """Whether it wants labels."""
     on_loss: Callable[[ChidoriError], None] | None = None
     """Called if the lease passes to another process while this one lives."""
     on_mail: Callable[[], None] | None = None

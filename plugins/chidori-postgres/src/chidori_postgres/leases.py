@@ -68,6 +68,8 @@ class Change:
 
 
 class PostgresLease(Lease):
+    is_indexed = True
+
     def __init__(self, holder: Holder, run_id: str, *, is_new: bool) -> None:
         self.run_id = run_id
         self.length = 0
