@@ -205,4 +205,8 @@ class Inspector(abc.ABC):
 def _in_real_folder(home: Path, agent: str, second: int) -> Path:
     """Cached for a second, since a deploy may move a link while a server runs."""
     folder, name = os.path.split(os.path.join(home, agent))
-    return Path(os.path.realpath(folder), name)
+    return _one_path(os.path.realpath(folder), name)
+
+
+# Paths are slow to compare, but not with themselves.
+_one_path = functools.lru_cache(256)(Path)
