@@ -9,9 +9,7 @@ that answers at once, so a turn's time is Chidori's own, the provider's request 
 import http.server
 import json
 import os
-import random
 import statistics
-import string
 import subprocess
 import sys
 import tempfile
@@ -19,11 +17,7 @@ import threading
 import time
 from pathlib import Path
 
-LETTERS = random.Random(0)
-
-
-def text(size):
-    return "".join(LETTERS.choices(string.ascii_lowercase + "     ", k=size))
+from measuring import text
 
 
 class Model(http.server.BaseHTTPRequestHandler):
@@ -49,17 +43,16 @@ class Model(http.server.BaseHTTPRequestHandler):
         pass
 
 
-def main(turns=2000, document=0):
+def converse(folder, turns, document=0):
+    """Yield each turn's number and seconds, and the journal."""
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Model)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     env = os.environ | {"CHIDORI_OPENAI_COMPAT_URL": f"http://127.0.0.1:{server.server_port}/v1"}
     command = [Path(sys.executable).with_name("chidori"), "chat", "-m", "compat/gpt-4o-mini"]
     command += ["-s", text(document)] if document else []
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(command, cwd=folder, env=env, bufsize=0, **pipes) as chat,
-    ):
+    (folder := Path(folder, "chat")).mkdir()
+    with subprocess.Popen(command, cwd=folder, env=env, bufsize=0, **pipes) as chat:
 
         def await_prompt():
             shown = b""
@@ -67,21 +60,27 @@ def main(turns=2000, document=0):
                 shown += chat.stdout.read(65536) or sys.exit("The chat ended early.")
 
         await_prompt()
-        times = []
         for turn in range(1, turns + 1):
             began = time.perf_counter()
             chat.stdin.write(f"{text(500)}\n".encode())
             await_prompt()
-            times.append(time.perf_counter() - began)
+            yield turn, time.perf_counter() - began, *folder.glob(".chidori/runs/*/records.jsonl")
+        chat.stdin.close()
+    server.shutdown()
+
+
+def main(turns=2000, document=0):
+    times = []
+    with tempfile.TemporaryDirectory() as folder:
+        for turn, seconds, journal in converse(folder, turns, document):
+            times.append(seconds)
             if turn in (20, 200, 400, 1000, turns):
-                (journal,) = Path(folder).glob(".chidori/runs/*/records.jsonl")
                 ratio = journal.stat().st_size / (1500 * turn + document)
                 took = statistics.median(times[-10:]) * 1000
                 print(
                     f"turn {turn:>5,}: {took:4.0f} ms, journal {ratio:.2f}x the text, {Model.requests:,} requests",
                     flush=True,
                 )
-        chat.stdin.close()
 
 
 if __name__ == "__main__":

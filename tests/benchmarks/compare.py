@@ -1,102 +1,79 @@
-"""Runs Chidori and its peers on the same work, in turns, and prints the medians.
+"""Runs Chidori and its peers on the same work, in turns, and prints ratios and a chart.
 
-uv run --group peers tests/benchmarks/compare.py
+    uv run --group peers tests/benchmarks/compare.py [--rounds N] [WORK ...]
+
+It needs Linux, and `restate-server` and `temporal` on the PATH. Those look for updates whatever
+their settings, so everything runs in an empty network namespace.
 """
 
+import argparse
 import asyncio
+import fcntl
 import os
 import shutil
-import subprocess
+import socket
+import struct
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
-from reporting import report
-
-import chidori
+import works
+from contenders import ours, restate_stack, scripted
+from reporting import FLOOR, report
 
 HERE = Path(__file__).parent
-PEERS = {"LangGraph": HERE / "peers/with_langgraph.py", "DBOS": HERE / "peers/with_dbos.py"}
-CHIDORI = Path(sys.executable).with_name("chidori")
-ROUNDS = 5
+CONTENDERS = [
+    ("Chidori", ours.measure, None),
+    (FLOOR, ours.measure_disk, None),
+    ("DBOS", scripted.dbos, None),
+    ("LangGraph", scripted.langgraph, None),
+    ("Restate", restate_stack.measure, "restate-server"),
+    ("Temporal", scripted.temporal, "temporal"),
+]
+MEASURED_ONCE = {works.CHAT, works.PAUSED}
 
 
-def output_of(*command):
-    return subprocess.run(list(map(str, command)), check=True, capture_output=True).stdout
+def enter_empty_network():
+    if len(socket.if_nameindex()) > 1 and "BENCHMARK_ISOLATED" not in os.environ:
+        os.environ["BENCHMARK_ISOLATED"] = "1"
+        as_root = [] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"]
+        os.execvp("unshare", ["unshare", "--net", *as_root, sys.executable, *sys.argv])
+    with socket.socket() as control:  # A new namespace's loopback starts down.
+        fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 0x41))
 
 
-def milliseconds(*command):
-    began = time.perf_counter()
-    output_of(*command)
-    return (time.perf_counter() - began) * 1000
-
-
-def disk_syncs_per_second(folder, n=1000):
-    with open(folder / "floor", "ab", buffering=0) as file:
-        began = time.perf_counter()
-        for _ in range(n):
-            file.write(bytes(400))
-            os.fdatasync(file.fileno())
-        return n / (time.perf_counter() - began)
-
-
-async def effects_and_replay_per_second(folder, n):
-    async with chidori.open(folder, policy="trusted") as engine:
-        await (await engine.start("effects.py", {"n": 3})).result()
-        began = time.perf_counter()
-        run = await engine.start("effects.py", {"n": n})
-        assert await run.result() == n
-        ran = time.perf_counter()
-        await engine.verify(run.id)
-        return n / (ran - began), n / (time.perf_counter() - ran)
-
-
-async def warm_signal_ms(folder):
-    async with chidori.open(folder, policy="trusted") as engine:
-        for _ in range(2):
-            run = await engine.start("waits.py", {"n": 1000})
-            await run.settled()
-            began = time.perf_counter()
-            await run.signal("go")
-            assert await run.result() == 1000
-        return (time.perf_counter() - began) * 1000
-
-
-def measure(folder):
-    """Yield (work, contender, figure)."""
-    for n in (1000, 10_000):
-        live, replay = asyncio.run(effects_and_replay_per_second(folder, n))
-        yield f"{n:,} sequential effects, per second", "Chidori", live
-        yield f"Replay of {n:,} calls from disk, per second", "Chidori", replay
-    yield "1,000 sequential effects, per second", "the disk alone", disk_syncs_per_second(folder)
-    woken = "Signal to completion after 1,000 calls, warm, ms"
-    yield woken, "Chidori", asyncio.run(warm_signal_ms(folder))
-    whole = "One-effect run, whole process, ms"
-    yield (
-        whole,
-        "Chidori",
-        milliseconds(CHIDORI, "run", folder / "effects.py", "-in=1", "--trusted"),
-    )
-    for name, script in PEERS.items():
-        rate = float(output_of(sys.executable, script, folder, 1000))
-        yield "1,000 sequential effects, per second", name, rate
-        if name == "LangGraph":
-            yield woken, name, float(output_of(sys.executable, script, folder, 1000, "wait"))
-        yield whole, name, milliseconds(sys.executable, script, folder, 1)
+async def compare(wanted, rounds):
+    figures = defaultdict(lambda: defaultdict(list))
+    # Nothing is deleted until the end, since that slows the creating of files for a while.
+    with tempfile.TemporaryDirectory() as temporary:
+        for round in range(rounds):
+            for index, (name, measure, program) in enumerate(CONTENDERS):
+                if program and not shutil.which(program):
+                    print(f"{name} is left out: `{program}` is not on the PATH.", file=sys.stderr)
+                    continue
+                print(f"Round {round + 1} of {rounds}: {name}", file=sys.stderr)
+                folder = shutil.copytree(HERE / "agents", Path(temporary, f"{round}-{index}"))
+                os.sync()  # Nobody pays for what the last one left unwritten.
+                async for work, figure in measure(
+                    folder, wanted - MEASURED_ONCE if round else wanted
+                ):
+                    figures[work][name].append(figure)
+    report({work: figures[work] for work in works.ALL.values() if work in figures})
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("work", nargs="*", type=str.upper, help=f"Of {', '.join(works.ALL)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.work) - works.ALL.keys():
+        parser.error(f"there is no work {min(unknown)}")
+    enter_empty_network()
     # Installed packages have their bytecode. Without it, a peer takes twice as long to start.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    figures = defaultdict(lambda: defaultdict(list))
-    for _ in range(ROUNDS):
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = shutil.copytree(HERE / "agents", Path(temporary, "agents"))
-            for work, contender, figure in measure(folder):
-                figures[work][contender].append(figure)
-    report(figures)
+    os.environ["PYTHONPATH"] = str(HERE)
+    asyncio.run(compare({works.ALL[name] for name in options.work or works.ALL}, options.rounds))
 
 
 if __name__ == "__main__":

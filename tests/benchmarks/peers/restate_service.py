@@ -1,15 +1,15 @@
 """The workflows that Restate runs. Usage: PORT."""
 
 import asyncio
-import os
 import sys
 from datetime import timedelta
 
 import restate
+from measuring import step_result
 
 
 async def work(i):
-    return {"i": i, "text": os.urandom(90).hex()}
+    return step_result(i)
 
 
 def workflow(name, **options):
