@@ -115,6 +115,16 @@ def test_after_an_edit_open_sessions_keep_their_source_unless_moved(shared):
     assert resume(moved, allow_source_change=True).json["output"] == ["ok", "newest"]
 
 
+def test_a_restart_writes_the_files_that_a_crash_left_out(agents):
+    agents.cli("run", "echo.py", "-i", "value=kept")
+    output = agents.journal().with_name("output.json")
+    output.unlink()
+    output.with_name("runtime.snapshot.json").unlink()
+
+    with Server(agents):
+        wait_until(lambda: output.exists() and output.read_text() == '"kept"\n')
+
+
 def test_the_command_line_works_beside_a_live_server(shared):
     project = shared.project
     session = shared.create("ask.py")["id"]

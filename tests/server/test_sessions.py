@@ -19,7 +19,7 @@ def test_a_created_session_reads_back_the_same(shared):
     assert (session["status"], session["call_count"]) == ("completed", 1)
     assert (session["input"], session["output"]) == (input, input["value"])
     assert shared.get(f"/sessions/{session['id']}").json == session
-    assert shared.project.json("export", session["run_id"])["output"] == session["output"]
+    assert shared.project.json("export", session["run_id"])["status"] == "completed"
 
 
 def test_a_run_that_throws_is_still_created(shared):

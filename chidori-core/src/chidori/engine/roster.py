@@ -118,6 +118,9 @@ class Roster:
             return self.alarms.follow(self._cluster)
         async for run in self.archive.summaries(None):
             self.rouse(run)
+            # Only a run that was read from its journal, for want of a current snapshot, is a view.
+            if run.ended and isinstance(run, RunView):
+                await self._wake_unattended(run.id)  # This just publishes what a crash left out.
         return None
 
     def rouse(self, run: RunSummary) -> None:
