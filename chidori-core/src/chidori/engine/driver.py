@@ -143,6 +143,9 @@ class Driver:
                 Event(self.id, type, self._screen.show(data), len(self._history.entries))
             )
 
+    def doubt(self) -> asyncio.Future[None] | None:
+        return self.journal.lease.doubt()
+
     def announce(self, call: RecordedCall, type: str = "call") -> None:
         if self._bus.is_watching(self.id):
             self._publish(type, call_record(call))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import asyncio
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -52,6 +53,9 @@ class RunContext(Protocol):
     def journal(self) -> Writer: ...
 
     def emit(self, type: str, data: dict[str, Any]) -> None: ...
+
+    def doubt(self) -> asyncio.Future[None] | None:
+        """As `Lease.doubt`. If the run was lost, its calls are cancelled before the future ends."""
 
 
 class Call(abc.ABC):

@@ -56,6 +56,13 @@ class Lease(abc.ABC):
         Success also vouches that the lease is still held, so that an effect may start.
         """
 
+    def doubt(self) -> asyncio.Future[None] | None:
+        """If the lease may have lapsed, return a future that ends once that is known.
+
+        If it has, `on_loss` is called first. This is for an effect that starts long after its sync.
+        """
+        return None
+
     def label(self, label: Label) -> None:  # noqa: B027
         """Say what the run's state is after the last append. Both become durable together."""
 

@@ -117,11 +117,19 @@ class Executor:
         return lane
 
     def _send(self, requests: list[_Request], lane: _Lane) -> None:
+        for request in requests:
+            # It may have waited for a lane for so long that its run is now another process's.
+            if (doubt := request.call.run.doubt()) is not None:
+                return doubt.add_done_callback(lambda _: self._send_if_wanted(requests, lane))
         lane.owed, orders = len(requests), []
         for request in requests:
             request.lane = lane
             orders.append(request.order())
-        lane.channel.send(["run", orders])
+        return lane.channel.send(["run", orders])
+
+    def _send_if_wanted(self, requests: list[_Request], lane: _Lane) -> None:
+        wanted = list(filter(self._is_wanted, requests))
+        self._send(wanted, lane) if wanted else self._reuse(lane)
 
     def _on_message(self, message: list[Any]) -> None:
         kind, number, body = message
