@@ -21,12 +21,12 @@ async def health(request: web.Request) -> web.Response:
 
 async def ready(request: web.Request) -> web.Response:
     """It needs no key, so it does not say where the store is."""
-    try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            await request.app[SERVED].engine.services.store.get_source("none")
-    except (chidori.StoreError, TimeoutError):
-        raise Refusal(503, "The store does not answer.", {"Retry-After": "1"}) from None
-    return json_response({"status": "ready"})
+    store = request.app[SERVED].engine.services.store
+    if store.cluster is None or store.cluster.outage is None:
+        with contextlib.suppress(chidori.StoreError, TimeoutError):
+            await asyncio.wait_for(store.get_source("none"), _PATIENCE_SECONDS)
+            return json_response({"status": "ready"})
+    raise Refusal(503, "The store does not answer.", {"Retry-After": "1"})
 
 
 async def metrics(request: web.Request) -> web.StreamResponse:

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 import attrs
 import orjson
 
-from chidori import ChidoriError, Conflict, Engine, RunNotFound, StoreError
+from chidori import ChidoriError, Conflict, Engine, RunNotFound, StoreError, StoreUnavailable
 from chidori_server.application.cron import Cron
 from chidori_server.application.manifest import Recipe
 from chidori_server.application.recipes import start_recipe
@@ -23,6 +23,7 @@ from chidori_server.application.recipes import start_recipe
 # Timers stand still while the machine sleeps, a firing may fail, and a run may end in another
 # process. So no wait relies on being woken.
 _RECHECK_SECONDS = 30
+_OUTAGE_SECONDS = 1
 
 log = logging.getLogger("chidori.serve")
 
@@ -69,6 +70,9 @@ class Schedule:
             try:
                 while await self._step():
                     pass
+            except StoreUnavailable:
+                await asyncio.sleep(_OUTAGE_SECONDS)  # The store has logged it.
+                continue
             except ChidoriError as error:
                 log.error("The schedule %s will be tried again: %s", self._recipe.name, error)
             await _wait(self._woken)

@@ -23,6 +23,8 @@ from chidori_agents.options import Restarts, checked_name
 
 _KIND = "agents"
 _BETWEEN_RECOVERIES_SECONDS = 1
+_RESUMING_SECONDS = 5
+"""How long the process that took a restart upon itself has, before another may do it instead."""
 _REMEMBERED_KEYS = 1000
 """How many keys of earlier mail a new generation still recognises as duplicates."""
 
@@ -48,10 +50,18 @@ class _Holder(NamedTuple):
         output = self.recording.view.output
         return isinstance(output, dict) and CONTINUE in output
 
+    @property
+    def resuming_until(self) -> float | None:
+        """Set if a restart for the run's latest failure has been counted, but has not begun."""
+        failed_at, until = self.document.get("resuming") or (None, None)
+        return until if failed_at == self.recording.view.updated_at.timestamp() else None
+
     def restart_at(self) -> float | None:
         view = self.recording.view
         if view.status != "failed" or "stopped" in self.document:
             return None
+        if self.resuming_until is not None:
+            return self.resuming_until
         delay = Restarts(*self.spec["strategy"]).delay(self.restarts)
         return None if delay is None else view.updated_at.timestamp() + delay
 
@@ -107,8 +117,11 @@ class Registry:
         if (cluster := self._store.cluster) is None:
             return await self._look_at_all()
         async for _ in cluster.departures():
-            with contextlib.suppress(chidori.StoreUnavailable):
-                await self._look_at_all()
+            while True:
+                with contextlib.suppress(chidori.StoreUnavailable):
+                    await self._look_at_all()
+                    break
+                await asyncio.sleep(_BETWEEN_RECOVERIES_SECONDS)
             await asyncio.sleep(_BETWEEN_RECOVERIES_SECONDS)
         return None
 
@@ -117,7 +130,18 @@ class Registry:
             self.look_later(name)
 
     def look_later(self, name: str) -> None:
-        self._engine.in_background(self._look(name))
+        self._engine.in_background(self._look_unattended(name))
+
+    async def _look_unattended(self, name: str) -> None:
+        try:
+            await self._look(name)
+        except chidori.StoreUnavailable:
+            self._look_again(name, _BETWEEN_RECOVERIES_SECONDS)
+
+    def _look_again(self, name: str, seconds: float) -> None:
+        if (timer := self._timers.pop(name, None)) is not None:
+            timer.cancel()
+        self._timers[name] = asyncio.get_running_loop().call_later(seconds, self.look_later, name)
 
     async def state(self, name: str) -> State:
         return (await self._holder(name)).state()
@@ -262,12 +286,7 @@ class Registry:
                 await self._start_over(holder, recording.view.output[CONTINUE], 0)
                 continue
             elif restart_at is not None and restart_at > time.time():
-                if (timer := self._timers.pop(name, None)) is not None:
-                    timer.cancel()
-                loop = asyncio.get_running_loop()
-                self._timers[name] = loop.call_later(
-                    restart_at - time.time(), self.look_later, name
-                )
+                self._look_again(name, restart_at - time.time())
             elif restart_at is not None:
                 await self._restart(holder)
                 continue
@@ -276,11 +295,24 @@ class Registry:
 
     async def _restart(self, holder: _Holder) -> None:
         if holder.spec["strategy"][0] == "clean":
-            await self._start_over(holder, holder.recording.input, holder.restarts + 1)
-        elif await self._amend(holder, resumes=holder.document.get("resumes", 0) + 1):
-            # If it cannot be resumed, that try is used up, and it stays failed.
-            with contextlib.suppress(chidori.ChidoriError):
+            return await self._start_over(holder, holder.recording.input, holder.restarts + 1)
+        # Several processes may find one failure, and any may die here. It counts once.
+        taken = {
+            "resumes": holder.document.get("resumes", 0) + (holder.resuming_until is None),
+            "resuming": [
+                holder.recording.view.updated_at.timestamp(),
+                time.time() + _RESUMING_SECONDS,
+            ],
+        }
+        if await self._amend(holder, **taken):
+            try:
                 await self._engine.resume(holder.recording.id, source="recorded", retry_failed=True)
+            except (chidori.RunBusy, chidori.StoreUnavailable):
+                pass
+            except chidori.ChidoriError:
+                # It cannot be resumed, so that try is used up, and it stays failed.
+                await self._amend(holder._replace(document=holder.document | taken), resuming=None)
+        return None
 
     async def _start_over(self, holder: _Holder, input: Any, restarts: int) -> None:
         recording = holder.recording
