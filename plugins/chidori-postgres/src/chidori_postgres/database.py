@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import re
+import ssl
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -21,9 +23,38 @@ else:
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 _CONNECT_SECONDS = 5
-_QUERY_SECONDS = 60
+QUERY_SECONDS = 60
+_IDLE_SECONDS = 60
+"""A firewall may forget a quiet connection without telling either end."""
 _PASSING_CLASSES = ("08", "25", "40", "53", "55", "57", "58")
 """Of SQLSTATE: connection, read-only standby, deadlock, resources, locks, shutdown and I/O."""
+_REMEDIES = {
+    "28": "Check the URL's user, password and sslmode.",
+    "3D": "Create that database, or name another in the URL.",
+    "42501": "Make the role the schema's owner, or grant it the use of the schema and its tables.",
+    "42704": "Remove that parameter from the URL.",
+}
+
+_SESSION = {
+    "default_transaction_isolation": "read committed",
+    # Plans are kept, and one made while a table was small would go on scanning it.
+    "enable_seqscan": "off",
+    "jit": "off",
+    # Whatever a process that has frozen, vanished or given up leaves behind comes to an end.
+    "idle_in_transaction_session_timeout": "30s",
+    "lock_timeout": "10s",
+    "tcp_keepalives_idle": "30",
+    "tcp_keepalives_interval": "10",
+    "tcp_user_timeout": "60s",
+}
+# Not sent with the login, where a pooler would refuse them. A `synchronous_commit` that waits for
+# standbys is kept, but not one that skips the disk, now or after the server's next reload.
+_SET_UP = """
+    SELECT set_config(name, value, false) FROM unnest(
+        $1::text[] || 'synchronous_commit'::text,
+        $2::text[] || replace(current_setting('synchronous_commit'), 'off', 'on')
+    ) AS settings (name, value)
+"""
 
 
 class Database:
@@ -39,36 +70,38 @@ class Database:
         self._name = _without_credentials(self._url)
         self._size = max(1, int(settings.number("CHIDORI_POSTGRES_CONNECTIONS", 4)))
         self._pool: asyncpg.Pool[asyncpg.Record] | None = None
+        self._pooled: set[Connection] = set()
 
     def __str__(self) -> str:
         return f"{self._name} (schema {self.schema})"
 
     async def open(self) -> None:
         self._pool = await asyncpg.create_pool(
-            connect=self.connect, reset=_leave_as_it_is, min_size=0, max_size=self._size
+            connect=self._connect_for_pool,
+            reset=_leave_as_it_is,
+            min_size=0,
+            max_size=self._size,
+            max_inactive_connection_lifetime=_IDLE_SECONDS,
         )
 
-    async def connect(self, *_: Any, **__: Any) -> Connection:
+    async def _connect_for_pool(self, *_: Any, **__: Any) -> Connection:
+        connection = await self.connect()
+        self._pooled = {each for each in self._pooled if not each.is_closed()} | {connection}
+        return connection
+
+    def drop_connections(self) -> None:
+        """Fail the queries under way. What cut one connection off may have silenced the rest."""
+        while self._pooled:
+            self._pooled.pop().terminate()
+
+    async def connect(self) -> Connection:
         connection: Connection = await asyncpg.connect(
-            self._url,
-            timeout=_CONNECT_SECONDS,
-            server_settings={
-                "application_name": "chidori",
-                "search_path": self.schema,
-                "default_transaction_isolation": "read committed",
-                # Plans are kept, and one made while a table was small would go on scanning it.
-                "enable_seqscan": "off",
-                "jit": "off",
-                # A process that freezes in mid-migration must not hold the others up.
-                "idle_in_transaction_session_timeout": "30s",
-            },
+            self._url, timeout=_CONNECT_SECONDS, server_settings={"application_name": "chidori"}
         )
+        session = _SESSION | {"search_path": self.schema}
         try:
-            # A setting that waits for standbys is kept, but not one that skips the disk.
             await connection.execute(
-                "SELECT set_config('synchronous_commit', 'on', false) "
-                "WHERE current_setting('synchronous_commit') = 'off'",
-                timeout=_CONNECT_SECONDS,
+                _SET_UP, list(session), list(session.values()), timeout=_CONNECT_SECONDS
             )
         except BaseException:
             connection.terminate()
@@ -82,7 +115,14 @@ class Database:
 
     async def rows(self, sql: str, *args: Any) -> list[asyncpg.Record]:
         with self.explaining():
-            return await self.pool.fetch(sql, *args, timeout=_QUERY_SECONDS)
+            async with self.pool.acquire() as connection:
+                try:
+                    return await connection.fetch(sql, *args, timeout=QUERY_SECONDS)
+                except (TimeoutError, asyncio.CancelledError):
+                    # The pool would wait for the server to confirm, and a silent one never does.
+                    with contextlib.suppress(asyncpg.InterfaceError):
+                        connection.terminate()
+                    raise
 
     async def column(self, sql: str, *args: Any) -> list[Any]:
         return [row[0] for row in await self.rows(sql, *args)]
@@ -101,14 +141,18 @@ class Database:
     def explain(self, error: BaseException) -> StoreError:
         cause = str(error).partition("\n")[0].rstrip(".") or "it did not answer in time"
         state = getattr(error, "sqlstate", None)
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return StoreUnavailable(
+                f"The certificate of the database {self._name} is not trusted: "
+                f"{error.verify_message.rstrip('.')}. Check the URL's host and sslrootcert."
+            )
         if state is None or state.startswith(_PASSING_CLASSES):
             return StoreUnavailable(
-                f"The database {self._name} is unavailable: {cause}. Try again once it is back."
+                f"The database {self._name} is unavailable: {cause}. "
+                "Try again once it is back, or check the URL's host, port and sslmode."
             )
-        return StoreError(
-            f"The database {self} refused a request: {cause}. "
-            "Check CHIDORI_RUN_STORE, and that its role may use the schema."
-        )
+        remedy = _REMEDIES.get(state[:2], _REMEDIES.get(state, "Check CHIDORI_RUN_STORE."))
+        return StoreError(f"The database {self} refused a request: {cause}. {remedy}")
 
     async def close(self) -> None:
         if self._pool is not None:
@@ -122,8 +166,10 @@ async def _leave_as_it_is(connection: Connection) -> None:
 def _without_credentials(url: str) -> str:
     try:
         parts = urlsplit(url)
-        # An unescaped / ? or # in a password puts the rest of it where the database's name goes.
-        if "@" in parts.path + parts.fragment or re.match(r"[^=]*@", parts.query):
+        # An unescaped @ / ? or # in a password puts the rest of it where something else goes.
+        names = "".join(each.partition("=")[0] for each in parts.query.split("&"))
+        strays = parts.netloc.partition("@")[2] + (parts.path or parts.query) + names
+        if "@" in strays + parts.fragment:
             raise ValueError
     except ValueError:
         raise malformed_url() from None

@@ -15,9 +15,10 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from typing import Any
 
-from chidori import ChidoriError, Conflict, RunBusy, StoreUnavailable
-from chidori_postgres.database import FAILURES, Connection, Database
+from chidori import ChidoriError, Conflict, RunBusy, StoreError, StoreUnavailable
+from chidori_postgres.database import QUERY_SECONDS, Connection, Database
 from chidori_postgres.leases import Change, PostgresLease
 
 _RENEWALS_A_LEASE = 5
@@ -26,6 +27,14 @@ _LINGER_SECONDS = 0.005
 _RECONNECT_SECONDS = 0.25
 _BATCH_BYTES = 8 << 20
 _SLOWEST_BYTES_A_SECOND = 1 << 20
+_WRITE_BATCH = "SELECT write_batch($1, $2, $3, $4, $5)"
+# What a lone run waits for between two effects. It has the fence of `write_batch`, at less cost.
+_APPEND = """
+    INSERT INTO journal SELECT $3, $4, $5 FROM holders WHERE id = $1 AND connection = $2 FOR SHARE
+"""
+_WITH_MAIL = """
+    SELECT id FROM runs WHERE id = ANY ($1) AND (SELECT true FROM mail WHERE run = key LIMIT 1)
+"""
 
 _log = logging.getLogger("chidori")
 
@@ -45,20 +54,23 @@ class Holder:
         self._seconds = lease_seconds
         self._soon = soon
         self._id: int | None = None
-        self._connections = 0
+        self.connections = 0
+        self._backend = 0
         self._renewed = self._reaps_from = float("-inf")
         self._waiting: dict[str, Change] = {}
         self._notices: list[str] = []
         self._sending: list[Change] = []
-        self._connection: Connection | None = None
         self._work = asyncio.Event()
         self._lingering: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[None] | None = None
+        self._rounds: asyncio.Task[None] | None = None
         self._leaving = False
 
     # Leases
 
-    def lease(self, run_id: str, *, is_new: bool) -> PostgresLease:
+    async def lease(self, run_id: str, *, is_new: bool) -> PostgresLease:
+        if self.outage is None and (last := self.leases.get(run_id)) and last.closing:
+            await asyncio.wait([last.closing.done])
         if self.outage is not None:
             raise StoreUnavailable(self.outage)
         if run_id in self.leases and is_new:
@@ -114,6 +126,8 @@ class Holder:
         self._work.set()
 
     def _take_batch(self) -> list[Change]:
+        if len(self._waiting) == 1:
+            return [self._waiting.popitem()[1]]
         batch, size = [], 0
         for change in self._waiting.values():
             batch.append(change)
@@ -132,43 +146,80 @@ class Holder:
     async def _stay_connected(self) -> None:
         failures = 0
         while True:
+            connection = None
             try:
-                connection = self._connection = await self.database.connect()
+                connection = await self.database.connect()
                 await self._enter(connection)
                 await self._send_batch(connection)
                 if failures:
                     self._end_outage()
                 failures = 0
                 return await self._serve(connection)
-            except FAILURES as error:
+            except Exception as failure:
                 failures += 1
+                error = self.database.explain(failure)
+                # A statement that was refused would be refused again, and hold up all the rest.
+                if connection is not None and not isinstance(error, StoreUnavailable):
+                    self._fail_all(error)
+                elif failures == 1:
+                    self.database.drop_connections()
                 # One dropped connection is no outage.
                 if failures > 1 or not self.patient:
-                    self._note_outage(self.database.explain(error))
+                    self._note_outage(error)
                 if self._leaving:
                     return None
             finally:
-                if self._connection is not None:
-                    self._connection.terminate()
+                if connection is not None:
+                    connection.terminate()
             await asyncio.sleep(_RECONNECT_SECONDS if failures > 1 else 0)
 
     async def _enter(self, connection: Connection) -> None:
+        connection.add_termination_listener(lambda _: self.hurry())
+        if self.connections:
+            # The others may have been cut off too, and get time to come back.
+            self._reaps_from = _now() + self._seconds
+        else:
+            # A command that takes over a dead process's run asks only once.
+            await connection.execute("SELECT reap(0)", timeout=QUERY_SECONDS)
+        self.connections += 1
         async with asyncio.timeout(self._seconds):
-            connection.add_termination_listener(lambda _: self.hurry())
+            # Behind a pooler, the id that came with the login is not the one on notices.
+            self._backend = await connection.fetchval("SELECT pg_backend_pid()")
             await connection.add_listener(self.database.schema, self._hear)
-            self._connections += 1
             if self._id is not None:
-                # The others may have been cut off too, and get time to come back.
-                self._reaps_from = _now() + self._seconds
                 await connection.execute(
-                    "UPDATE holders SET connection = $2 WHERE id = $1 AND connection < $2",
-                    *(self._id, self._connections),
+                    "UPDATE holders SET connection = $2, expires = now() + lease "
+                    "WHERE id = $1 AND connection < $2",
+                    *(self._id, self.connections),
                 )
         await self._renew(connection)
+        if self.connections > 1 and await self._has_lost_commits(connection):
+            await connection.execute("SELECT depart($1)", self._id, timeout=QUERY_SECONDS)
+            error = StoreUnavailable(
+                f"The database {self.database} has lost commits, as after a failover to a standby "
+                "that was behind. Runs go on from what it has, so effects may be repeated."
+            )
+            _log.error("%s", error)
+            self._fail_all(error)
+            await self._renew(connection)
+
+    async def _has_lost_commits(self, connection: Connection) -> bool:
+        """Appending regardless would leave a hole in a journal, or a run held by nobody."""
+        rows = await connection.fetch(
+            "SELECT id, journal_length(key) FROM runs WHERE holder = $1",
+            self._id,
+            timeout=QUERY_SECONDS,
+        )
+        held = {row[0]: row[1] for row in rows}
+        maybe_released = {change.lease.run_id for change in self._sending if change.closing}
+        return bool(held.keys() - self.leases.keys()) or any(
+            held[run_id] < lease.stored if run_id in held else run_id not in maybe_released
+            for run_id, lease in self.leases.items()
+            if lease.stored is not None
+        )
 
     def _hear(self, connection: object, sender: int, channel: str, notice: object) -> None:
-        assert self._connection is not None
-        if sender != self._connection.get_server_pid() or notice in ("due", "departed"):
+        if sender != self._backend or notice in ("due", "departed"):
             self.on_notice(str(notice))
 
     async def _serve(self, connection: Connection) -> None:
@@ -182,6 +233,8 @@ class Holder:
                     renewal.cancel()
                     renewal = loop.call_later(period, self.hurry)
                     await self._renew(connection)
+                    if self._rounds is None or self._rounds.done():
+                        self._rounds = asyncio.ensure_future(self._make_rounds())
                 await self._send_batch(connection)
         finally:
             renewal.cancel()
@@ -202,25 +255,27 @@ class Holder:
                     "now() + make_interval(secs => $4))",
                     *(
                         new,
-                        self._connections,
+                        self.connections,
                         f"{socket.gethostname()} {os.getpid()}",
                         self._seconds,
                     ),
                 )
                 self._id = new
             self._renewed = began
-            if began >= self._reaps_from:
-                await connection.execute("SELECT reap($1)", self._id)
+
+    async def _make_rounds(self) -> None:
+        """These take another connection, so that they cannot hold up a renewal."""
+        with contextlib.suppress(StoreError):
+            if self._renewed >= self._reaps_from and self._id is not None:
+                await self.database.rows("SELECT reap($1)", self._id)
             # The net for a notice that was lost.
-            for row in await connection.fetch(
-                "SELECT DISTINCT runs.id FROM runs JOIN mail ON run = key WHERE holder = $1",
-                self._id,
-            ):
-                self.on_notice(f"mail {row[0]}")
+            if listening := [run_id for run_id, lease in self.leases.items() if lease.on_mail]:
+                for run_id in await self.database.column(_WITH_MAIL, listening):
+                    self.on_notice(f"mail {run_id}")
 
     async def _send_batch(self, connection: Connection) -> None:
-        notices = None
-        if not self._sending:
+        notices, is_repeat = None, bool(self._sending)
+        if not is_repeat:
             self._sending = self._take_batch()
             if self._waiting:
                 self.hurry()
@@ -228,14 +283,18 @@ class Holder:
                 notices, self._notices = self._notices, []
             elif not self._sending:
                 return
-        batch = self._sending
-        rows = [change.row() for change in batch]
-        size = sum(len(row[2] or b"") for row in rows)
-        outcomes = await connection.fetchval(
-            "SELECT write_batch($1, $2, $3, $4, $5)",
-            *(self._id, self._connections, rows, notices, self._soon),
-            timeout=self._seconds / 2 + size / _SLOWEST_BYTES_A_SECOND,
-        )
+        batch, fence = self._sending, (self._id, self.connections)
+        size = sum(len(line) for change in batch for line in change.lines)
+        timeout = self._seconds / 2 + size / _SLOWEST_BYTES_A_SECOND
+        if len(batch) == 1 and size and batch[0].only_appends() and not (is_repeat or notices):
+            key, start, data = batch[0].lease.key, batch[0].start, b"".join(batch[0].lines)
+            done = await connection.execute(_APPEND, *fence, key, start, data, timeout=timeout)
+            outcomes: Any = [key] if done == "INSERT 0 1" else None
+        else:
+            rows = [change.row() for change in batch]
+            outcomes = await connection.fetchval(
+                _WRITE_BATCH, *fence, rows, notices, self._soon, timeout=timeout
+            )
         # This process may have been frozen since the commit, and lost its leases meanwhile.
         while self._sending and (outcomes is None or not self.is_sure()):
             if outcomes is None:
@@ -294,6 +353,9 @@ class Holder:
             self.hurry()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._task, 0 if self.outage else self._seconds / 2)
+        if self._rounds is not None:
+            self._rounds.cancel()
+            await asyncio.wait([self._rounds])
 
 
 def _now() -> float:

@@ -46,6 +46,11 @@ class Change:
         self.read_mail: list[str] = []
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
+    def only_appends(self) -> bool:
+        return self.lease.key is not None and not (
+            self.label or self.closing or self.files or self.read_mail or self.active
+        )
+
     def row(self) -> tuple[Any, ...]:
         return (
             self.lease.run_id,
@@ -73,10 +78,14 @@ class PostgresLease(Lease):
     def __init__(self, holder: Holder, run_id: str, *, is_new: bool) -> None:
         self.run_id = run_id
         self.length = 0
+        self.key: int | None = None
+        """The run's row, once a batch has named it."""
+        self.stored: int | None = None
+        """How much of the journal the database has confirmed, once it has granted the lease."""
+        self.closing: Change | None = None
         self._holder = holder
         self._is_unborn = is_new
         """A run gets its row with its first lines, which saves a commit."""
-        self._closing = False
         self._latest: Change | None = None
         self._failure: ChidoriError | None = None
 
@@ -120,12 +129,15 @@ class PostgresLease(Lease):
         self._holder.hurry()
         return latest.done
 
+    def doubt(self) -> asyncio.Future[None] | None:
+        return None if self._holder.is_sure() or self.on_loss is None else self.sync()
+
     def backdate(self, active: float) -> None:
         self._change().active = active
 
     def truncate(self, length: int) -> None:
         change = self._change()
-        change.cut = change.start = self.length = length
+        change.cut = change.start = self.length = self.stored = length
 
     def publish(self, files: Mapping[str, bytes | None]) -> None:
         self._change().files |= files
@@ -159,10 +171,10 @@ class PostgresLease(Lease):
             await asyncio.wait([change.done])
 
     def _close(self, closing: Literal["release", "delete"]) -> Change | None:
-        if self._closing or self._failure is not None:
+        if self.closing is not None or self._failure is not None:
             return None
-        self._closing, self.on_mail, self.on_loss = True, None, None
-        change = self._change()
+        self.on_mail = self.on_loss = None
+        self.closing = change = self._change()
         change.closing = closing
         self._holder.hurry()
         return change
@@ -181,7 +193,10 @@ class PostgresLease(Lease):
             self.fail(RunBusy(f"Run {self.run_id} was taken from this process."), change)
         else:
             if change.opening == "acquire":
-                self.length = outcome
+                self.length = self.stored = outcome
+            elif change.lines:
+                self.key = outcome
+                self.stored = change.start + sum(map(len, change.lines))
             if change.closing is not None:
                 self._holder.forget(self)
             if not change.done.done():
@@ -194,5 +209,6 @@ class PostgresLease(Lease):
         for each in (change, self._latest):
             if each is not None:
                 each.fail(error)
-        if self.on_loss is not None:
-            self.on_loss(error)
+        on_loss, self.on_loss = self.on_loss, None
+        if on_loss is not None:
+            on_loss(error)

@@ -38,9 +38,12 @@ async def migrate(connection: Connection, schema: str) -> None:
     version, readable_from = await _state(connection)
     if version < ours:
         async with connection.transaction():
+            # Another's migration may take long. Ours must not hold up the servers for long.
+            await connection.execute("SET LOCAL lock_timeout = 0")
             await connection.execute(
                 "SELECT pg_advisory_xact_lock(hashtext($1))", f"chidori {schema}"
             )
+            await connection.execute("SET LOCAL lock_timeout = '2s'")
             await _create_if_missing(connection, schema)
             version, readable_from = await _state(connection)
             for migration in migrations[version:]:

@@ -23,7 +23,8 @@ class PostgresStore(Store):
         self._database = database = Database(url, settings)
         self._holder = Holder(database, lease_seconds, POLL_SECONDS)
         self.cluster = PostgresCluster(database, self._holder)
-        self._sources: set[str] = set()
+        self._sources: dict[str, int] = {}
+        """The connection on which each was last seen. A failover may have lost it since."""
 
     def __str__(self) -> str:
         return str(self._database)
@@ -38,7 +39,15 @@ class PostgresStore(Store):
             try:
                 async with database.pool.acquire() as connection:
                     await schema.migrate(connection, database.schema)  # type: ignore[arg-type]
-            except (ValueError, OverflowError, asyncpg.ClientConfigurationError) as error:
+            except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+                raise ConfigError(
+                    f"A file that {self} needs cannot be opened: {error.strerror}. "
+                    "Check the URL's sslrootcert, sslcert and sslkey."
+                ) from None
+            except asyncpg.ClientConfigurationError as error:
+                cause = str(error).partition("\n")[0]
+                raise ConfigError(f"The URL of {self} cannot be used: {cause}.") from None
+            except (ValueError, OverflowError, IndexError) as error:
                 if isinstance(error, OSError):  # A certificate that fails its check is both.
                     raise
                 raise malformed_url() from None
@@ -52,10 +61,10 @@ class PostgresStore(Store):
     # Runs
 
     async def create(self, run_id: str) -> Lease:
-        return self._holder.lease(run_id, is_new=True)
+        return await self._holder.lease(run_id, is_new=True)
 
     async def acquire(self, run_id: str) -> Lease:
-        lease = self._holder.lease(run_id, is_new=False)
+        lease = await self._holder.lease(run_id, is_new=False)
         await lease.acquire()
         return lease
 
@@ -128,12 +137,12 @@ class PostgresStore(Store):
     # Sources and documents
 
     async def put_source(self, digest: str, content: Callable[[], bytes]) -> None:
-        if digest not in self._sources:
+        if self._sources.get(digest) != (connection := self._holder.connections):
             if not await self._database.value("SELECT true FROM sources WHERE digest = $1", digest):
                 await self._database.rows(
                     "INSERT INTO sources VALUES ($1, $2) ON CONFLICT DO NOTHING", digest, content()
                 )
-            self._sources.add(digest)
+            self._sources[digest] = connection
 
     async def get_source(self, digest: str) -> bytes | None:
         content: bytes | None = await self._database.value(

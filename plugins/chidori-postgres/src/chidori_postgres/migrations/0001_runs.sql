@@ -119,7 +119,7 @@ CREATE TYPE change AS (
 );
 
 -- Returns NULL if the holder has lapsed. Else, for each change: -1 if there is no such run,
--- -2 if it is another's, the journal's length if it was acquired, or 0.
+-- -2 if it is another's, the journal's length if it was acquired, or else the run's key.
 -- Changes come in the order of their ids, so that two batches cannot deadlock.
 CREATE FUNCTION write_batch(
     me bigint, my_connection integer, changes change[], notices text[], soon float8
@@ -152,7 +152,7 @@ BEGIN
         ELSIF c.opening = 'acquire' THEN
             outcomes := outcomes || journal_length(run_key);
         ELSE
-            outcomes := outcomes || 0::bigint;
+            outcomes := outcomes || run_key;
         END IF;
         IF c.cut IS NOT NULL THEN
             DELETE FROM journal WHERE run = run_key AND start >= c.cut;
