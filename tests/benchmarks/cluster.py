@@ -1,6 +1,6 @@
 """Measures the PostgreSQL store, on a server of its own with the default durability.
 
-uv run --group peers tests/benchmarks/cluster.py [peers] [failover] [dump] [million]
+uv run --group peers tests/benchmarks/cluster.py [peers] [failover]
 """
 
 import asyncio
@@ -37,12 +37,12 @@ def scratch_project(env):
         yield project
 
 
-async def _rate(engine, runs, at_once, input, agent="effects.py"):
+async def rate_of(engine, effects, runs, at_once):
     tickets = iter(range(runs))
 
     async def one_after_another():
         for _ in tickets:
-            assert await (await engine.start(agent, input)).result() == input["n"]
+            assert await (await engine.start("effects.py", {"n": effects})).result() == effects
 
     began = time.perf_counter()
     await asyncio.gather(*(one_after_another() for _ in range(at_once)))
@@ -54,8 +54,8 @@ def chidori_rate(postgres, effects, runs, at_once):
 
     async def measure(project):
         async with project.open() as engine:
-            await _rate(engine, 10 * at_once, at_once, {"n": 3})
-            return await _rate(engine, runs, at_once, {"n": effects})
+            await rate_of(engine, 3, 10 * at_once, at_once)
+            return await rate_of(engine, effects, runs, at_once)
 
     with scratch_project(postgres.env()) as project:
         return asyncio.run(measure(project))
