@@ -109,6 +109,13 @@ def _prune(bench, timed):
         bench.cli("prune", "--keep", ended)
 
 
+@CASES.add("chidori migrate STORE DIR")
+def _migrate(bench, timed):
+    (target := bench.dir.parent / bench.fresh_name()).mkdir()
+    with timed():
+        bench.cli("migrate", bench.env.get("CHIDORI_RUN_STORE") or ".", target)
+
+
 @CASES.add("chidori serve")
 def _serve(bench, timed):
     with contextlib.ExitStack() as stack, timed():

@@ -85,6 +85,8 @@ def _answer(around, run_id):
 
 
 _route("GET /health", growth=1)
+_route("GET /ready", growth=1)
+_route("GET /metrics", growth=1)
 _route("GET /openapi.json", growth=1)
 _route("GET /agents", growth=1)
 _route("GET /sessions", growth=1)
