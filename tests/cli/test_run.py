@@ -88,7 +88,9 @@ def test_an_exception_shows_the_agents_frames_and_none_of_ours(project):
         ("agent.py", "4"),
         ("agent.py", "8"),
     ]
+    assert "    await asyncio.wait_for(divide(0), 60)\n" in failed.stderr
     assert "Error: ZeroDivisionError: division by zero" in failed.stderr
+    assert "\nZeroDivisionError" not in failed.stderr.partition("line 8")[2]
     assert failed.stdout == ""
 
 

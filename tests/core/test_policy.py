@@ -198,6 +198,16 @@ async def test_an_approval_covers_those_arguments_for_the_rest_of_the_run(projec
     assert view.denials == ("policy: `tool:refund` denied (too old)",)
 
 
+@pytest.mark.parametrize("pattern", ["Caf\u00e9", "Cafe\u0301"])
+async def test_a_denial_fits_an_accent_however_it_is_written(project, pattern):
+    rule = {"target": "*", "decision": "never_allow", "match_args": {"order": pattern}}
+    gates = [("tool:refund", {"order": text}) for text in ("CAF\u00c9", "cafe\u0301", "cafe")]
+
+    found = await decisions(project, inline(rule, default="always_allow"), gates)
+
+    assert found == ["deny", "deny", "allow"]
+
+
 async def test_edited_arguments_cannot_get_past_a_denial(project):
     project.env |= inline(
         {"target": "*", "decision": "never_allow", "match_args": {"order": "vip"}}

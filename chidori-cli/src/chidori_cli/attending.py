@@ -210,5 +210,9 @@ def report_denials(denials: Sequence[str]) -> None:
 
 def report_failure(error: str | None, traceback: str | None) -> None:
     if traceback and "  File " in traceback:
-        say(traceback.rstrip())
+        shown, message = traceback.rstrip(), (error or "").strip()
+        if message and shown.endswith(message):
+            # Its last lines are the error, which follows.
+            shown = shown.removesuffix(message).rpartition("\n")[0]
+        say(shown)
     say(f"Error: {error}")

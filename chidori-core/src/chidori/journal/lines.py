@@ -13,7 +13,8 @@ from chidori.journal import FORMAT, Entry, sharing
 
 _SEAL = b',"crc":"%08x"}'
 _SEAL_BYTES = len(_SEAL % 0)
-_LEAST_ENVELOPE = _SEAL_BYTES + len('{"e":"end","":""')
+_LONGEST_WITHOUT_TEXTS = sharing.MIN_LENGTH + _SEAL_BYTES + len('{"e":"end","":""')
+_BODY, _TAIL = slice(-_SEAL_BYTES), slice(-_SEAL_BYTES, None)
 
 
 def seal(body: bytes, crc: int) -> tuple[bytes, int]:
@@ -36,14 +37,14 @@ class Parsed(NamedTuple):
 def parse(data: bytes, where: str) -> Parsed:
     entries: list[Entry] = []
     texts: list[list[str]] = []
-    crc = 0
+    crc, shares = 0, sharing.MARK in data
     lines = data.removeprefix(codecs.BOM_UTF8).split(b"\n")
     for number, raw in enumerate(lines, 1):
         # Git may check a fixture out with CRLF.
         if not (line := raw.rstrip()):
             continue
-        next_crc = crc32(line[:-_SEAL_BYTES], crc)
-        if line[-_SEAL_BYTES:] != _SEAL % next_crc:
+        next_crc = crc32(line[_BODY], crc)
+        if line[_TAIL] != _SEAL % next_crc:
             if number == 1:
                 _check_format_of(line, where)
             if not _is_torn(lines[number - 1 :]):
@@ -56,7 +57,7 @@ def parse(data: bytes, where: str) -> Parsed:
             del entry["crc"]
             entries.append(entry)
             texts.append([])
-            if len(line) > sharing.MIN_LENGTH + _LEAST_ENVELOPE or sharing.MARK in line:
+            if len(line) > _LONGEST_WITHOUT_TEXTS or (shares and sharing.MARK in line):
                 sharing.expand(entry, texts)
         except (ValueError, LookupError, TypeError):
             raise _damaged(where, number) from None

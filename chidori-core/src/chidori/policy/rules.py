@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -42,8 +43,13 @@ def _fits(pattern: Any, value: Any, allows: bool) -> bool:
             _field_fits(name, expected, value, allows) for name, expected in pattern.items()
         )
     if isinstance(pattern, str) and isinstance(value, str) and not allows:
-        return pattern.casefold() in value.casefold()
+        return pattern.casefold() in value.casefold() or _folded(pattern) in _folded(value)
     return bool(pattern == value) and isinstance(pattern, bool) == isinstance(value, bool)
+
+
+def _folded(text: str) -> str:
+    """An accent may be one character with its letter or a second one, as in macOS file names."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _field_fits(name: str, expected: Any, fields: Mapping[str, Any], allows: bool) -> bool:

@@ -8,7 +8,6 @@ import fcntl
 import heapq
 import os
 import re
-import shutil
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
@@ -319,6 +318,8 @@ class FileLease(Lease):
         hidden = f"{os.path.dirname(folder)}/.deleted-{os.urandom(8).hex()}"
         with disk.explaining("delete", folder):
             os.rename(folder, hidden)
+            import shutil  # Rarely needed, and slow to import.
+
             shutil.rmtree(hidden)
 
     async def release(self) -> None:

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import math
 import os
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -85,6 +84,8 @@ def _seconds(call: Call) -> float:
 def _locate(command: str, root: Path, cwd: str, search_path: str) -> str:
     """The call's own `cwd` and `env` have no say in which program an allowed name means."""
     confinement.require_folder(root, cwd)
+    import shutil  # Rarely needed, and slow to import.
+
     program = shutil.which(str(root / command) if "/" in command else command, path=search_path)
     if program is None:
         raise FileNotFoundError(
