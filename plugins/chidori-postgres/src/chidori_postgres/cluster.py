@@ -6,7 +6,9 @@ import asyncio
 import base64
 import contextlib
 import itertools
+import math
 import random
+import time
 from collections.abc import AsyncIterator, Sequence
 
 from chidori import StoreError
@@ -16,6 +18,8 @@ from chidori_postgres.holder import Holder
 from chidori_postgres.tables import PostgresTable
 
 POLL_SECONDS = 5.0
+_COMMIT_SECONDS = 1
+"""A release that takes longer than this to commit is found only by the next poll."""
 _NOTICE_CHARACTERS = 7900
 """PostgreSQL refuses a payload of 8,000 bytes."""
 _STATUSES = ("running", "paused", "awaitingapproval", "completed", "failed", "cancelled")
@@ -25,11 +29,12 @@ _NOW = "extract(epoch FROM statement_timestamp())::float8"
 _CLAIM = f"""
     UPDATE runs SET due = {_NOW} + 5 * 2 ^ least(offers, 7), offers = offers + 1
     WHERE key = ANY (ARRAY(
-        SELECT key FROM runs WHERE holder IS NULL AND due <= {_NOW}
+        SELECT key FROM runs WHERE holder IS NULL AND due BETWEEN $2 AND {_NOW}
         ORDER BY due LIMIT $1 FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING id
 """
+_FIRST_DUE = f"SELECT min(due), {_NOW} FROM runs WHERE holder IS NULL AND due >= $1"
 _FOLLOWS = """(created, id) < (
     coalesce((SELECT created FROM runs WHERE id = $2), 'infinity'), coalesce($2, '')
 )"""
@@ -50,6 +55,7 @@ class PostgresCluster(Cluster):
         self._departure = asyncio.Event()
         self._numbers = itertools.count()
         self._pieces: list[str] = []
+        self._looked_to = self._polled = -math.inf
         holder.on_notice = self._hear
         holder.on_outage = self._on_outage
 
@@ -115,16 +121,27 @@ class PostgresCluster(Cluster):
             wait = POLL_SECONDS
             # The holder reports an outage, and its end is a notice.
             with contextlib.suppress(StoreError):
-                if claimed := await self._database.column(_CLAIM, limit):
+                until_first = await self._until_first_due()
+                if until_first <= 0 and (
+                    claimed := await self._database.column(_CLAIM, limit, self._looked_to)
+                ):
                     return claimed
-                until_first = await self._database.value(
-                    f"SELECT min(due) - {_NOW} FROM runs WHERE holder IS NULL AND due IS NOT NULL"
-                )
-                if until_first is not None:
-                    # The jitter keeps one process from always being first.
-                    wait = min(wait, max(0, until_first) + random.uniform(0.001, 0.005))
+                # The jitter keeps one process from always being first.
+                wait = min(wait, max(0, until_first) + random.uniform(0.001, 0.005))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._due.wait(), wait)
+
+    async def _until_first_due(self) -> float:
+        """Return seconds. Between polls, this does not look again at times that had nothing due.
+
+        While a long transaction is open, the index keeps every timer that has fired since it began.
+        """
+        if time.monotonic() - self._polled >= POLL_SECONDS:
+            self._polled, self._looked_to = time.monotonic(), -math.inf
+        ((due, now),) = await self._database.rows(_FIRST_DUE, self._looked_to)
+        first = math.inf if due is None else due
+        self._looked_to = min(first, now - _COMMIT_SECONDS)
+        return float(first - now)
 
     async def backlog(self) -> int:
         count: int = await self._database.value(

@@ -76,6 +76,9 @@ class Database:
         return f"{self._name} (schema {self.schema})"
 
     async def open(self) -> None:
+        # asyncio asks for 256 KB at each read. glibc maps and unmaps so much every time, until a
+        # larger block has once been freed.
+        bytes(1 << 20)
         self._pool = await asyncpg.create_pool(
             connect=self._connect_for_pool,
             reset=_leave_as_it_is,

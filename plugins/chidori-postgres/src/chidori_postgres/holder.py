@@ -15,23 +15,18 @@ import os
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
 from chidori import ChidoriError, Conflict, RunBusy, StoreError, StoreUnavailable
 from chidori_postgres.database import QUERY_SECONDS, Connection, Database
+from chidori_postgres.deadline import Deadline
 from chidori_postgres.leases import Change, PostgresLease
+from chidori_postgres.writer import Writer
 
 _RENEWALS_A_LEASE = 5
 _LINGER_SECONDS = 0.005
 """How long lines wait for a sync to share a commit with."""
 _RECONNECT_SECONDS = 0.25
 _BATCH_BYTES = 8 << 20
-_SLOWEST_BYTES_A_SECOND = 1 << 20
-_WRITE_BATCH = "SELECT write_batch($1, $2, $3, $4, $5)"
-# What a lone run waits for between two effects. It has the fence of `write_batch`, at less cost.
-_APPEND = """
-    INSERT INTO journal SELECT $3, $4, $5 FROM holders WHERE id = $1 AND connection = $2 FOR SHARE
-"""
 _WITH_MAIL = """
     SELECT id FROM runs WHERE id = ANY ($1) AND (SELECT true FROM mail WHERE run = key LIMIT 1)
 """
@@ -61,7 +56,7 @@ class Holder:
         self._notices: list[str] = []
         self._sending: list[Change] = []
         self._work = asyncio.Event()
-        self._lingering: asyncio.TimerHandle | None = None
+        self._lingering = Deadline(self.hurry)
         self._task: asyncio.Task[None] | None = None
         self._rounds: asyncio.Task[None] | None = None
         self._leaving = False
@@ -104,23 +99,14 @@ class Holder:
     def change_for(self, lease: PostgresLease) -> Change:
         if (change := self._waiting.get(lease.run_id)) is None:
             change = self._waiting[lease.run_id] = Change(lease)
-            self._linger()
+            self._lingering.set(_LINGER_SECONDS)
         return change
 
     def notify(self, notices: list[str]) -> None:
         if self.outage is None:
             self.join()
             self._notices += notices
-            self._linger()
-
-    def _linger(self) -> None:
-        if self._lingering is None:
-            loop = asyncio.get_running_loop()
-            self._lingering = loop.call_later(_LINGER_SECONDS, self._end_lingering)
-
-    def _end_lingering(self) -> None:
-        self._lingering = None
-        self.hurry()
+            self._lingering.set(_LINGER_SECONDS)
 
     def hurry(self) -> None:
         self._work.set()
@@ -131,7 +117,7 @@ class Holder:
         batch, size = [], 0
         for change in self._waiting.values():
             batch.append(change)
-            if (size := size + sum(map(len, change.lines))) > _BATCH_BYTES:
+            if (size := size + change.size) > _BATCH_BYTES:
                 break
         for change in batch:
             del self._waiting[change.lease.run_id]
@@ -150,11 +136,12 @@ class Holder:
             try:
                 connection = await self.database.connect()
                 await self._enter(connection)
-                await self._send_batch(connection)
+                writer = Writer(connection, self.connections, self._seconds / 2, self._soon)
+                await self._send_batch(writer)
                 if failures:
                     self._end_outage()
                 failures = 0
-                return await self._serve(connection)
+                return await self._serve(writer)
             except Exception as failure:
                 failures += 1
                 error = self.database.explain(failure)
@@ -222,7 +209,8 @@ class Holder:
         if sender != self._backend or notice in ("due", "departed"):
             self.on_notice(str(notice))
 
-    async def _serve(self, connection: Connection) -> None:
+    async def _serve(self, writer: Writer) -> None:
+        connection = writer.connection
         loop, period = asyncio.get_running_loop(), self._seconds / _RENEWALS_A_LEASE
         renewal = loop.call_later(period, self.hurry)
         try:
@@ -235,7 +223,7 @@ class Holder:
                     await self._renew(connection)
                     if self._rounds is None or self._rounds.done():
                         self._rounds = asyncio.ensure_future(self._make_rounds())
-                await self._send_batch(connection)
+                await self._send_batch(writer)
         finally:
             renewal.cancel()
         await connection.execute("SELECT depart($1)", self._id, timeout=self._seconds)
@@ -273,33 +261,24 @@ class Holder:
                 for run_id in await self.database.column(_WITH_MAIL, listening):
                     self.on_notice(f"mail {run_id}")
 
-    async def _send_batch(self, connection: Connection) -> None:
+    async def _send_batch(self, writer: Writer) -> None:
         notices, is_repeat = None, bool(self._sending)
         if not is_repeat:
             self._sending = self._take_batch()
+            self._lingering.clear()
             if self._waiting:
                 self.hurry()
             elif self._notices:
                 notices, self._notices = self._notices, []
             elif not self._sending:
                 return
-        batch, fence = self._sending, (self._id, self.connections)
-        size = sum(len(line) for change in batch for line in change.lines)
-        timeout = self._seconds / 2 + size / _SLOWEST_BYTES_A_SECOND
-        if len(batch) == 1 and size and batch[0].only_appends() and not (is_repeat or notices):
-            key, start, data = batch[0].lease.key, batch[0].start, b"".join(batch[0].lines)
-            done = await connection.execute(_APPEND, *fence, key, start, data, timeout=timeout)
-            outcomes: Any = [key] if done == "INSERT 0 1" else None
-        else:
-            rows = [change.row() for change in batch]
-            outcomes = await connection.fetchval(
-                _WRITE_BATCH, *fence, rows, notices, self._soon, timeout=timeout
-            )
+        batch = self._sending
+        outcomes = await writer.write(self._id, batch, notices, is_repeat)
         # This process may have been frozen since the commit, and lost its leases meanwhile.
         while self._sending and (outcomes is None or not self.is_sure()):
             if outcomes is None:
                 self._lapse()
-            await self._renew(connection)
+            await self._renew(writer.connection)
         if self._sending:
             self._sending = []
             for change, outcome in zip(batch, outcomes, strict=True):
@@ -345,8 +324,7 @@ class Holder:
             self._fail_all(StoreUnavailable(self.outage))
 
     async def close(self) -> None:
-        if self._lingering is not None:
-            self._lingering.cancel()
+        self._lingering.clear()
         if self._task is not None:
             self._leaving = True
             self.stop_waiting()

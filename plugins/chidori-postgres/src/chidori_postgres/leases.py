@@ -30,6 +30,7 @@ class Change:
         "lines",
         "opening",
         "read_mail",
+        "size",
         "start",
     )
 
@@ -37,6 +38,7 @@ class Change:
         self.lease = lease
         self.start = lease.length
         self.lines: list[bytes] = []
+        self.size = 0
         self.label: Label | None = None
         self.opening: Literal["create", "acquire"] | None = None
         self.closing: Literal["release", "delete"] | None = None
@@ -47,7 +49,7 @@ class Change:
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def only_appends(self) -> bool:
-        return self.lease.key is not None and not (
+        return bool(self.lines) and not (
             self.label or self.closing or self.files or self.read_mail or self.active
         )
 
@@ -113,6 +115,7 @@ class PostgresLease(Lease):
         if self._is_unborn:
             change.opening, self._is_unborn = "create", False
         change.lines.append(data)
+        change.size += len(data)
         self.length += len(data)
 
     def label(self, label: Label) -> None:
@@ -140,7 +143,9 @@ class PostgresLease(Lease):
         change.cut = change.start = self.length = self.stored = length
 
     def publish(self, files: Mapping[str, bytes | None]) -> None:
-        self._change().files |= files
+        change = self._change()
+        change.files |= files
+        change.size += sum(len(content) for content in files.values() if content)
 
     async def mail(self) -> dict[str, bytes]:
         while True:

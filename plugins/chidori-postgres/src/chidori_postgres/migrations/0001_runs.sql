@@ -77,10 +77,15 @@ CREATE FUNCTION journal_length(run_key bigint) RETURNS bigint LANGUAGE sql STABL
     )
 $$;
 
+-- When a run that is let go is due. Never in the past, where claims have looked already.
+CREATE FUNCTION due_once_free(due float8) RETURNS float8 LANGUAGE sql AS $$
+    SELECT float8larger(due, date_part('epoch', clock_timestamp()))
+$$;
+
 -- Frees the runs of a holder, and tells the others.
 CREATE FUNCTION depart(gone bigint) RETURNS void LANGUAGE sql AS $$
     DELETE FROM holders WHERE id = gone;
-    UPDATE runs SET holder = NULL WHERE holder = gone;
+    UPDATE runs SET holder = NULL, due = due_once_free(due) WHERE holder = gone;
     SELECT pg_notify(current_schema(), 'departed');
 $$;
 
@@ -184,7 +189,8 @@ BEGIN
             UPDATE runs SET active = to_timestamp(c.active) WHERE key = run_key;
         END IF;
         IF c.closing = 'release' THEN
-            UPDATE runs SET holder = NULL WHERE key = run_key RETURNING due INTO run_due;
+            UPDATE runs SET holder = NULL, due = due_once_free(due) WHERE key = run_key
+            RETURNING due INTO run_due;
             IF run_due < extract(epoch FROM clock_timestamp()) + soon THEN
                 PERFORM pg_notify(current_schema(), 'due');
             END IF;
