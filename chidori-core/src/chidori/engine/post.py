@@ -33,7 +33,7 @@ async def send(
     while True:
         try:
             if (receipt := await _hand_over(roster, run_id, message, even_if_ended)) is not None:
-                return posted if posted and receipt == "duplicate" else receipt
+                return posted or receipt
         except RunBusy:
             if posted is None:
                 recording = await archive.recording(run_id)
