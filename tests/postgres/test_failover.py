@@ -1,10 +1,14 @@
 """What becomes of a server's runs when it dies, freezes or is cut off."""
 
+import asyncio
 import json
 import time
 
 import pytest
 
+import chidori
+from chidori.plugin import Label
+from chidori_testing.contract.rig import acquire_once_free, write
 from support.cluster import gated_agent, let_through, replicas, wait_for_tally
 from support.flaky_network import FlakyNetwork
 from support.project import wait_until
@@ -56,6 +60,19 @@ def test_a_dead_servers_runs_go_on_elsewhere_unasked(project):
     assert [entry for entry in project.tally() if project.tally().count(entry) > 1] == [
         "repeatable"
     ] * 2
+
+
+def test_a_signal_to_a_dead_servers_warm_run_waits_for_it_and_is_answered_as_ever(project):
+    project.agent(
+        "@chidori.agent\nasync def main():\n    return (await chidori.signal('go')).payload"
+    )
+    with replicas(project, 2, {}) as (dying, survivor):
+        dying.create(session_id="s")
+        dying.kill()
+
+        reply = survivor.post("/sessions/s/signal", {"name": "go", "payload": 1})
+
+    assert (reply.status, reply.json["output"]) == (200, 1)
 
 
 @pytest.mark.parametrize("group", [True, False], ids=["with its workers", "alone"])
@@ -137,6 +154,29 @@ def test_a_server_that_is_cut_off_starts_no_effect_and_rejoins(project, postgres
         assert project.tally() == ["first", "first", "second"]
 
 
+@pytest.mark.parametrize("label", [None, Label(0, "paused", False, None)], ids=["bare", "labelled"])
+async def test_a_write_that_reaches_the_database_after_its_lease_has_passed_is_refused(
+    project, postgres, label
+):
+    with FlakyNetwork(postgres) as network:
+        far = project.env | {"CHIDORI_RUN_STORE": network.url}
+        async with project.open(env=far) as late, project.open() as next_one:
+            lease, store = await late.services.store.create("run"), next_one.services.store
+            for line in (b"1\n", b"2\n"):
+                await write(lease, line)
+            network.delay(b"overdue", then_cut=True)
+            writing = asyncio.ensure_future(write(lease, b"overdue\n", label))
+            taken = await acquire_once_free(store, "run")
+
+            await asyncio.to_thread(network.deliver_delayed)
+
+            assert await store.read("run") == b"1\n2\n"
+            network.mend()
+            with pytest.raises(chidori.StoreUnavailable):
+                await writing
+            await taken.release()
+
+
 def test_an_effect_that_outlasts_the_lease_keeps_it(project):
     gated_agent(
         project,
@@ -149,7 +189,7 @@ def test_an_effect_that_outlasts_the_lease_keeps_it(project):
     with replicas(project, 2, {"CHIDORI_LEASE_SECONDS": "3"}) as (busy, other):
         busy.begin("s")
         wait_for_tally(project, "long")
-        time.sleep(9)
+        time.sleep(7)
         let_through(project, "long")
 
         assert other.wait_for("s", "completed")["output"] == "long"

@@ -22,7 +22,7 @@ class FlakyNetwork:
         port = self._listener.getsockname()[1]
         self.url = postgres.url.replace(f":{postgres.port}/", f":{port}/")
         self._links = []
-        self._is_cut = False
+        self._is_cut = self._cuts_on_delay = False
         self._lose = self._delay = self._delayed = None
         self.sprung = threading.Event()
         """Set once an answer has been lost, or a request delayed."""
@@ -56,9 +56,9 @@ class FlakyNetwork:
         """Pass on the next request that holds *marker*, and hang up in place of its answer."""
         self._lose = marker
 
-    def delay(self, marker):
+    def delay(self, marker, *, then_cut=False):
         """Hang up on the next request that holds *marker*, and keep it for `deliver_delayed`."""
-        self._delay = marker
+        self._delay, self._cuts_on_delay = marker, then_cut
 
     def deliver_delayed(self):
         """Return once the server has answered it."""
@@ -81,6 +81,7 @@ class FlakyNetwork:
         for data in _chunks(link.client):
             if self._delay and self._delay in data:
                 self._delay, self._delayed, link.loses_answer = None, (link, data), True
+                self._is_cut = self._cuts_on_delay
                 _shut(link.client)
                 self.sprung.set()
                 return

@@ -279,7 +279,7 @@ class Holder:
             if outcomes is None:
                 self._lapse()
             await self._renew(writer.connection)
-        if self._sending:
+        if self._sending and outcomes is not None:
             self._sending = []
             for change, outcome in zip(batch, outcomes, strict=True):
                 change.lease.settle(change, outcome)
