@@ -7,7 +7,7 @@ import datetime
 from typing import Any
 
 import chidori
-from chidori.plugin import pack, plain
+from chidori.plugin import SIGNAL_WAITS, pack, plain
 
 Json = dict[str, Any]
 
@@ -20,7 +20,6 @@ _SIGNAL_FIELDS = (
     "pending_signal_deadline",
 )
 _SHOWN_AS = {"interrupted": "running", "unreadable": "failed"}
-_SIGNAL_WAITS = ("signal", "signal_any", "receive")
 
 
 def status_of(run: chidori.RunSummary) -> str:
@@ -151,7 +150,7 @@ def _first_question(view: chidori.RunView) -> Json:
 def _signal_wait(view: chidori.RunView, pending: list[Json]) -> Json:
     if not view.signals:
         return {}
-    call = next((each for each in pending if each["function"] in _SIGNAL_WAITS), None)
+    call = next((each for each in pending if each["function"] in SIGNAL_WAITS), None)
     deadline = None
     if call and (timeout := call["args"].get("timeout_ms")) is not None:
         began = datetime.datetime.fromisoformat(call["timestamp"])

@@ -10,10 +10,11 @@ import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from chidori.engine import missing
 from chidori.engine.budget import Budget
 from chidori.engine.calls import LiveCall
 from chidori.engine.spares import Spares
-from chidori.errors import PolicyDenied, UsageError
+from chidori.errors import PolicyDenied
 from chidori.host import Gate, HostFunction
 from chidori.journal import Entry
 from chidori.journal.secrets import without_credentials
@@ -25,11 +26,6 @@ if TYPE_CHECKING:
     from chidori.engine.driver import Driver
 
 _ALLOW = Verdict(Decision.ALLOW)
-_PROVIDED_BY = {
-    "http": "chidori-http",
-    **dict.fromkeys(("tool", "list_tools"), "chidori-mcp"),
-    **dict.fromkeys(("memory", "workspace", "template", "app_data", "shell"), "chidori-stdlib"),
-}
 
 
 class Start(NamedTuple):
@@ -131,11 +127,7 @@ class Admission:
             if host.accepts is None or host.accepts(call):
                 break
         else:
-            plugin = _PROVIDED_BY.get(call.function)
-            raise UsageError(
-                f"No installed plugin provides the call {call.function!r}. "
-                + (f"Install {plugin}." if plugin else "`chidori plugins` lists what is available.")
-            )
+            raise missing.call(call.function)
         call.host = host
         if edited is not None:
             call.args = host.edit(call.args, unpack(edited))

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+from chidori.engine import missing
 from chidori.engine.activity import Activity
 from chidori.engine.driver import Surroundings
 from chidori.engine.engine import Engine
@@ -80,12 +81,7 @@ def _store(services: Services) -> Store:
     url = services.settings.get("CHIDORI_RUN_STORE")
     store: Store | None = services.plugins.hook.chidori_store(url=url, settings=services.settings)
     if store is None:
-        scheme = (url or "").partition(":")[0]
-        plugin = "chidori-postgres" if scheme.lower().startswith("postgres") else "one"
-        raise ConfigError(
-            f"CHIDORI_RUN_STORE names a {scheme!r} store, which no installed plugin provides. "
-            f"Install {plugin}, or unset it to keep runs in .chidori/."
-        )
+        raise missing.store(url or "")
     return store
 
 

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from chidori.engine import missing
 from chidori.engine.archive import Archive
 from chidori.errors import Divergence, SourceError
 from chidori.journal import Entry
@@ -17,8 +18,6 @@ from chidori.runtime import Runtime, Source
 from chidori.settings import Services
 
 SourceChoice = Literal["unchanged", "current", "recorded"]
-
-_RUNTIME_PLUGINS = {".ts": "chidori-typescript", ".star": "chidori-starlark"}
 
 
 class Program(NamedTuple):
@@ -45,9 +44,7 @@ class _Runtimes:
         hook = self._services.plugins.hook.chidori_runtime
         runtime: Runtime | None = hook(path=path, services=self._services)
         if runtime is None:
-            plugin = _RUNTIME_PLUGINS.get(path.suffix)
-            remedy = f"Install {plugin}." if plugin else "An agent is a .py file."
-            raise SourceError(f"No installed runtime can run {path}. {remedy}")
+            raise missing.runtime(path)
         return runtime
 
     async def close(self) -> None:

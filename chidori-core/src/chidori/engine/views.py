@@ -15,7 +15,7 @@ from chidori.journal.records import timestamp
 from chidori.journal.secrets import Redactor
 from chidori.journal.state import RecordedCall, RecordedScope
 from chidori.journal.totals import Row, Totals
-from chidori.wire.messages import failure_text
+from chidori.wire.messages import SIGNAL_WAITS, failure_text
 from chidori.wire.values import json_text, plain, unpack
 
 Status = Literal[
@@ -33,7 +33,6 @@ SNAPSHOT = "runtime.snapshot.json"
 DERIVED = ("input.json", "output.json", SNAPSHOT)
 
 _READABLE = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-_SIGNAL_WAITS = ("signal", "signal_any", "receive")
 _PROMPTS = {
     "approval": "Allow {target}?",
     "budget": "The run is at its budget.",
@@ -149,7 +148,7 @@ def child_of(history: History, scope: RecordedScope, redactor: Redactor) -> Chil
     names: list[str] = []
     if end:
         status = "stopped" if "stopped" in end else "failed" if "error" in end else "completed"
-    elif not question and last and last.is_open and last.entry["function"] in _SIGNAL_WAITS:
+    elif not question and last and last.is_open and last.entry["function"] in SIGNAL_WAITS:
         args = last.entry["args"]
         status, names = "waiting", args.get("names") or [args.get("name")]
         if "timeout_ms" in args or "timeoutMs" in args.get("opts", ()):

@@ -21,6 +21,9 @@ DEFAULT_MAX_TOKENS: Final = 4096
 ALARM: Final = "__chidori.alarm__"
 """An alarm is a wait, with a timeout, for this signal."""
 
+SIGNAL_WAITS: Final = ("signal", "signal_any", "receive")
+"""The calls that a run is paused in while it waits for a signal."""
+
 CONTINUE: Final = "__chidori.continue__"
 """The one key in the output of a run that continues as new. Its value is the next input."""
 
