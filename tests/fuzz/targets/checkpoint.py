@@ -53,4 +53,4 @@ def show(history):
         part()
     repr(recording.input)
     assert {row.kind for row in recording.diff(recording)} <= {"same"}
-    views.snapshot_file(history, 0)
+    views.derived_files(history, 0, browsed=True)

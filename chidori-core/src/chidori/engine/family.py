@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from chidori.engine import views
@@ -71,6 +71,12 @@ class LiveFamily:
 
     def children(self) -> dict[int, Child]:
         return views.children_of(self._history, self._journal.redactor)
+
+    def newest(self, *, live: bool = False) -> Iterator[Child]:
+        # Only a child's latest scope can be open, and only its first has the child's id.
+        for scope in reversed(self._history.scopes.values()):
+            if scope.id and (scope.end is None if live else scope.id == scope.child_id):
+                yield self.child(scope.child_id)
 
     def child(self, child: int) -> Child:
         return views.child_of(self._history, self._history.scopes[child], self._journal.redactor)

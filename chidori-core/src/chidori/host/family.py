@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple, Protocol
 
 
@@ -37,6 +37,9 @@ class Family(Protocol):
 
     def children(self) -> dict[int, Child]:
         """Return them by id, oldest first."""
+
+    def newest(self, *, live: bool = False) -> Iterator[Child]:
+        """Yield them newest first, each at its own cost. With *live*, pass over the ended."""
 
     def child(self, child: int) -> Child: ...
 

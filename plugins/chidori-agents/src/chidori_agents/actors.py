@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from chidori import UsageError
@@ -26,13 +27,13 @@ def mailbox_of(child: int) -> str:
     return f"__chidori.actor__{child}/"
 
 
-def _actors(family: Family) -> list[Child]:
-    return [child for child in family.children().values() if child.function == "spawn_actor"]
+def _actors(family: Family, *, live: bool = False) -> Iterator[Child]:
+    return (child for child in family.newest(live=live) if child.function == "spawn_actor")
 
 
 def _find(call: Call, name: Any) -> Child | None:
     """A name that was used again means its latest holder."""
-    actors = reversed(_actors(call.run.family))
+    actors = _actors(call.run.family)
     return next(
         (
             each
@@ -55,7 +56,7 @@ async def _spawn(call: Call) -> dict[str, Any]:
         "restarts": list(Restarts.of(options, "never")),
         "idle_ms": amount(options, "idleTimeoutMs", 300_000),
     }
-    live = [actor for actor in _actors(family) if not actor.ended and actor.seq != call.seq]
+    live = [actor for actor in _actors(family, live=True) if actor.seq != call.seq]
     if len(live) >= MAX_ACTORS:
         raise UsageError(f"A run may have {MAX_ACTORS} actors at once. Join or stop some first.")
     if name is not None and any(actor.labels["name"] == name for actor in live):
