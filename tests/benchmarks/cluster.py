@@ -16,6 +16,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import uvloop
 from reporting import report
 
 HERE = Path(__file__).parent
@@ -50,7 +51,7 @@ async def rate_of(engine, effects, runs, at_once):
 
 
 def chidori_rate(postgres, effects, runs, at_once):
-    """Return runs a second."""
+    """Return runs a second, on the event loop that `chidori serve` uses."""
 
     async def measure(project):
         async with project.open() as engine:
@@ -58,7 +59,7 @@ def chidori_rate(postgres, effects, runs, at_once):
             return await rate_of(engine, effects, runs, at_once)
 
     with scratch_project(postgres.env()) as project:
-        return asyncio.run(measure(project))
+        return uvloop.run(measure(project))
 
 
 def dbos_rate(postgres, effects, runs, at_once):

@@ -8,6 +8,7 @@ import asyncio
 import collections
 import json
 import random
+import re
 import time
 
 import aiohttp
@@ -224,4 +225,4 @@ class Chaos:
                     yield f"Step {step} of {session} ran {len(ran)} times, with {asked} retries"
                 if kind == "repeatable" and (asked or len({key for _, key in ran}) > 1):
                     yield f"Step {step} of {session} was asked about, or changed its key"
-        yield from (log for log in self.logs if "Traceback" in log or "set aside" in log)
+        yield from (log for log in self.logs if re.search("Traceback|set aside|lost commits", log))

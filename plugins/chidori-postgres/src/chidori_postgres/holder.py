@@ -179,8 +179,10 @@ class Holder:
                     "WHERE id = $1 AND connection < $2",
                     *(self._id, self.connections),
                 )
+        holder = self._id
+        is_behind = holder is not None and await self._has_lost_commits(connection)
         await self._renew(connection)
-        if self.connections > 1 and await self._has_lost_commits(connection):
+        if is_behind and self._id == holder:  # A lapse would look the same.
             await connection.execute("SELECT depart($1)", self._id, timeout=QUERY_SECONDS)
             error = StoreUnavailable(
                 f"The database {self.database} has lost commits, as after a failover to a standby "
