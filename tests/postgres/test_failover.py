@@ -256,7 +256,8 @@ def test_a_kept_agent_is_restarted_though_the_server_that_should_do_so_dies(
     project, postgres, sql, moment
 ):
     gated_agent(project, FAILS_TWICE.replace("<= 2", "<= 1"))
-    manifest(project, agent="agent.py", keep_alive=True, max_restarts=1, backoff_ms=2000)
+    backoff_ms = 2000 if moment == "in the backoff" else 0
+    manifest(project, agent="agent.py", keep_alive=True, max_restarts=1, backoff_ms=backoff_ms)
     with (
         FlakyNetwork(postgres) as network,
         replicas(project, 1, {"CHIDORI_RUN_STORE": network.url, "CHIDORI_LEASE_SECONDS": "4"}) as (
