@@ -18,6 +18,7 @@ from pathlib import Path
 
 import uvloop
 from reporting import report
+from works import POSTGRES_RUNS, POSTGRES_STEPS
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
@@ -69,7 +70,7 @@ def dbos_rate(postgres, effects, runs, at_once):
     return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def effects_per_second(postgres, rate=chidori_rate, effects=2000):
+def effects_per_second(postgres, rate=chidori_rate, effects=1000):
     return effects * rate(postgres, effects, 1, 1)
 
 
@@ -96,8 +97,8 @@ def peers(postgres):
     figures = defaultdict(lambda: defaultdict(list))
     for _ in range(ROUNDS):
         for work, measure in {
-            "2,000 sequential effects, per second": effects_per_second,
-            f"Three-effect runs, {AT_ONCE} at a time, per second": runs_per_second,
+            POSTGRES_STEPS: effects_per_second,
+            POSTGRES_RUNS: runs_per_second,
         }.items():
             for name, rate in {"Chidori": chidori_rate, "DBOS": dbos_rate}.items():
                 figures[work][name].append(measure(postgres, rate))
