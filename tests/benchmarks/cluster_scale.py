@@ -11,7 +11,8 @@ import sys
 import time
 
 import asyncpg
-from cluster import AT_ONCE, Postgres, rate_of, scratch_project
+from contenders.on_postgres import runs_per_second
+from scratch import Postgres, scratch_project
 
 from chidori.plugin import Label
 
@@ -89,11 +90,11 @@ async def main(postgres, project, runs):
         return await asyncpg.connect(postgres.url, server_settings={"search_path": schema})
 
     async def show(title, engine):
-        print(f"{title}: {await rate_of(engine, 3, 2000, AT_ONCE):,.0f} three-effect runs a second")
+        print(f"{title}: {await runs_per_second(engine, 2000):,.0f} three-effect runs a second")
         await show_plans(project, postgres)
 
     async with project.open() as engine:
-        await rate_of(engine, 3, 1, 1)
+        await runs_per_second(engine, 1)
         writer, dump = await connect(), await connect()
         await writer.execute(_COPY.format(runs=runs))
         await show(f"With {runs:,} runs", engine)

@@ -2,8 +2,8 @@
 
     uv run --group peers tests/benchmarks/compare.py [--rounds N] [WORK ...]
 
-It needs Linux, and `restate-server` and `temporal` on the PATH. Those look for updates whatever
-their settings, so everything runs in an empty network namespace.
+It needs Linux, PostgreSQL, and `restate-server` and `temporal` on the PATH. Those two look for
+updates whatever their settings, so everything runs in an empty network namespace.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import works
-from contenders import ours, restate_stack, scripted
+from contenders import on_postgres, ours, restate_stack, scripted
 from reporting import FLOOR, report
 
 HERE = Path(__file__).parent
@@ -30,6 +30,8 @@ CONTENDERS = [
     ("LangGraph", scripted.langgraph, None),
     ("Restate", restate_stack.measure, "restate-server"),
     ("Temporal", scripted.temporal, "temporal"),
+    ("Chidori", on_postgres.ours, None),
+    ("DBOS", on_postgres.dbos, None),
 ]
 MEASURED_ONCE = {works.CHAT, works.PAUSED}
 

@@ -4,17 +4,14 @@ Plain functions on threads are its quicker form. It has a connection for each th
 ping one before each use as it would by default.
 """
 
-import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from dbos import DBOS
+from measuring import step_result
 
-
-@DBOS.step()
-def work(i):
-    return {"i": i, "text": os.urandom(90).hex()}
+work = DBOS.step(name="work")(step_result)
 
 
 @DBOS.workflow()
