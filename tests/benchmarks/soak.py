@@ -160,6 +160,7 @@ async def soak(server, seconds, rate):
             group.create_task(visit(number, use, agent))
             if time.monotonic() - began > len(samples) / 2:
                 samples.append(sample(server.process.pid))
+    print(f"{number + 1:,} visits in {time.monotonic() - began:.0f} s")
     return samples
 
 
