@@ -47,6 +47,11 @@ class Machine(Disk):
             raise chidori.RunNotFound(f"There is no run {run_id}.")
         return await super().acquire(run_id)
 
+    def sync(self, name):
+        # A torn tail has been durable since the restart. A slow sync would vouch for its length,
+        # though it may be cut off and written over meanwhile.
+        return super().sync(name) if self.files[name].endswith(b"\n") else self.operate()
+
     def fail_now(self):
         self.fuse = 0
         self.operate()
@@ -276,7 +281,8 @@ async def simulate(project, seeds, *, lanes=4, honours_syncs=True):
                 machine.power_on()
                 trial = Trial(engine, machine, world, rng)
                 try:
-                    await asyncio.wait_for(trial.play(), 60)
+                    async with asyncio.timeout(60):
+                        await trial.play()
                 except Exception as error:
                     error.add_note(f"seed {seed}")
                     raise
