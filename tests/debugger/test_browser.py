@@ -251,10 +251,14 @@ def test_hostile_html_is_shown_as_text_everywhere(project, model, debug, page):
         rows(page).nth(index).click()
         expect(page.locator(".inspector h2")).to_have_text(f"Call {index + 1}")
         expect_only_text(".inspector")
-    drop(page, "x.json", json.dumps({"agent": {"hidden": True}, "input": hostile, "call_log": []}))
+    checkpoint = {"agent": hostile, "input": hostile, "call_log": []}
+    drop(page, "x.json", json.dumps(checkpoint | {"agent": {"hidden": hostile}}))
+    expect_only_text("[role=alert]")
+    drop(page, "x.json", json.dumps(checkpoint))
     expect(page.get_by_text("This run has made no calls")).to_be_visible()
     expect_only_text(".inspector")
     expect(page.locator("h1")).to_be_visible()
+    expect_only_text("h1")
     assert page.evaluate("() => window.hacked") is None
 
 
