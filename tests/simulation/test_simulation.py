@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 
-from chidori.engine.ledger import Ledger
+from chidori.engine.driving.ledger import Ledger
 from support.simulation import simulate
 
 SEEDS = range(*map(int, os.environ.get("CHIDORI_SIMULATION_SEEDS", "0-600").split("-")))

@@ -3,7 +3,7 @@
 import json
 
 from chidori import JournalError, Recording
-from chidori.engine import views
+from chidori.engine.reading import views
 from chidori.journal import lines
 from chidori.journal.checkpoint import continuing, read_checkpoint
 from chidori.journal.history import History

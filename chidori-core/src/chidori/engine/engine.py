@@ -11,18 +11,19 @@ import uuid
 from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Mapping
 from typing import Any, Literal
 
-from chidori.engine import letters, offline
-from chidori.engine.activity import Load
-from chidori.engine.archive import RUN_ID
-from chidori.engine.budget import Cap, checked_cap
-from chidori.engine.driver import Driver, Surroundings
+from chidori.engine.driving.budget import Cap, checked_cap
+from chidori.engine.driving.driver import Driver, Surroundings
+from chidori.engine.driving.ledger import Ledger
+from chidori.engine.hub import letters
+from chidori.engine.hub.activity import Load
+from chidori.engine.hub.roster import Roster
 from chidori.engine.inspector import AgentPath, Inspector
-from chidori.engine.ledger import Ledger
-from chidori.engine.programs import Programs, SourceChoice, folder_of
-from chidori.engine.recording import Letter, Recording
-from chidori.engine.roster import Roster
+from chidori.engine.reading.archive import RUN_ID
+from chidori.engine.reading.recording import Letter, Recording
+from chidori.engine.reading.views import RunSummary
+from chidori.engine.replaying import offline
+from chidori.engine.replaying.programs import Programs, SourceChoice, folder_of
 from chidori.engine.run import Run
-from chidori.engine.views import RunSummary
 from chidori.errors import (
     Conflict,
     RunBusy,

@@ -11,13 +11,13 @@ from collections.abc import AsyncGenerator, Collection
 from pathlib import Path
 from typing import Any
 
-from chidori.engine import offline
-from chidori.engine.archive import Archive
-from chidori.engine.offline import Replay
-from chidori.engine.pages import Pages
-from chidori.engine.programs import Programs, SourceChoice, load_program
-from chidori.engine.recording import Recording
-from chidori.engine.views import RunSummary, Status
+from chidori.engine.reading.archive import Archive
+from chidori.engine.reading.pages import Pages
+from chidori.engine.reading.recording import Recording
+from chidori.engine.reading.views import RunSummary, Status
+from chidori.engine.replaying import offline
+from chidori.engine.replaying.offline import Replay
+from chidori.engine.replaying.programs import Programs, SourceChoice, load_program
 from chidori.errors import (
     ChidoriError,
     Conflict,

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Literal
 
 from chidori.engine import missing
-from chidori.engine.activity import Activity
-from chidori.engine.driver import Surroundings
+from chidori.engine.driving.driver import Surroundings
 from chidori.engine.engine import Engine
-from chidori.engine.events import Bus
-from chidori.engine.slots import Slots
+from chidori.engine.hub.activity import Activity
+from chidori.engine.hub.events import Bus
+from chidori.engine.hub.slots import Slots
 from chidori.errors import ConfigError
 from chidori.host import HostFunction, Transport
 from chidori.plugins import load_plugins

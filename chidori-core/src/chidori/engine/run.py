@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from chidori.engine import letters, post
-from chidori.engine.recording import Recording
-from chidori.engine.views import RunView
+from chidori.engine.hub import letters, post
+from chidori.engine.reading.recording import Recording
+from chidori.engine.reading.views import RunView
 from chidori.errors import RunFailed
 from chidori.host import Answer, Event
 from chidori.wire.values import pack, plain
 
 if TYPE_CHECKING:
-    from chidori.engine.roster import Roster
+    from chidori.engine.hub.roster import Roster
 
 
 class Run:

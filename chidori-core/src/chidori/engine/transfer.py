@@ -6,9 +6,9 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
-from chidori.engine import views
-from chidori.engine.ledger import label_of
-from chidori.engine.roster import Roster
+from chidori.engine.driving.ledger import label_of
+from chidori.engine.hub.roster import Roster
+from chidori.engine.reading import views
 from chidori.errors import Conflict, JournalError, RunBusy, RunNotFound
 from chidori.journal import lines
 from chidori.journal.history import History

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import orjson
 
-from chidori.engine import views
-from chidori.engine.ledger import read_history
-from chidori.engine.recording import Recording, summary_fields
+from chidori.engine.driving.ledger import read_history
+from chidori.engine.reading import views
+from chidori.engine.reading.recording import Recording, summary_fields
 from chidori.errors import ChidoriError, Conflict, RunNotFound, SourceError, StoreUnavailable
 from chidori.journal.history import History
 from chidori.journal.secrets import Redactor, find_secrets

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-from chidori.engine import views
-from chidori.engine.events import Screen
+from chidori.engine.hub.events import Screen
+from chidori.engine.reading import views
 from chidori.errors import Conflict
 from chidori.host import Child, Event
 from chidori.journal import checkpoint, diffing, forks, rewinds

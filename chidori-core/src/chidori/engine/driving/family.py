@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from chidori.engine import views
-from chidori.engine.calls import LiveCall
-from chidori.engine.scope import Scope
+from chidori.engine.driving.calls import LiveCall
+from chidori.engine.driving.scope import Scope
+from chidori.engine.reading import views
 from chidori.errors import UsageError
 from chidori.host import Child, HostFunction
 from chidori.journal import Entry, rewinds
@@ -17,7 +17,7 @@ from chidori.journal.state import RecordedScope
 from chidori.wire.values import pack
 
 if TYPE_CHECKING:
-    from chidori.engine.driver import Driver
+    from chidori.engine.driving.driver import Driver
 
 MAX_DEPTH = 32
 

@@ -15,9 +15,9 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from chidori.engine.activity import Activity
-from chidori.engine.admission import Admission, Ask, Settle
-from chidori.engine.calls import LiveCall
+from chidori.engine.driving.admission import Admission, Ask, Settle
+from chidori.engine.driving.calls import LiveCall
+from chidori.engine.hub.activity import Activity
 from chidori.errors import ChidoriError, StoreUnavailable, WorkerLost
 from chidori.host import AskPerson, HostFunction, Result, WaitForChild, WaitForSignal
 from chidori.journal import Entry
@@ -27,8 +27,8 @@ from chidori.wire.messages import Issued, failure_of
 from chidori.wire.values import pack
 
 if TYPE_CHECKING:
-    from chidori.engine.driver import Driver
-    from chidori.engine.scope import Scope
+    from chidori.engine.driving.driver import Driver
+    from chidori.engine.driving.scope import Scope
 
 _MAX_RETRIES = 2
 """Of a repeatable effect whose process died."""

@@ -13,19 +13,19 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple
 
-from chidori.engine import views
-from chidori.engine.activity import Activity
-from chidori.engine.calls import LiveCall
-from chidori.engine.desk import Desk
-from chidori.engine.dispatcher import Dispatcher
-from chidori.engine.events import Bus, Screen, run_facts
-from chidori.engine.family import LiveFamily
-from chidori.engine.ledger import Ledger
-from chidori.engine.programs import Program, Programs
-from chidori.engine.rest import Rest
-from chidori.engine.scope import Scope
-from chidori.engine.slots import Slots
-from chidori.engine.waking import replay_scopes
+from chidori.engine.driving.calls import LiveCall
+from chidori.engine.driving.desk import Desk
+from chidori.engine.driving.dispatcher import Dispatcher
+from chidori.engine.driving.family import LiveFamily
+from chidori.engine.driving.ledger import Ledger
+from chidori.engine.driving.rest import Rest
+from chidori.engine.driving.scope import Scope
+from chidori.engine.driving.waking import replay_scopes
+from chidori.engine.hub.activity import Activity
+from chidori.engine.hub.events import Bus, Screen, run_facts
+from chidori.engine.hub.slots import Slots
+from chidori.engine.reading import views
+from chidori.engine.replaying.programs import Program, Programs
 from chidori.host import Event, HostFunction, Transport
 from chidori.journal import Entry
 from chidori.journal.records import call_record

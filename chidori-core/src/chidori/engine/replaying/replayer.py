@@ -9,7 +9,7 @@ import asyncio
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from chidori.engine import divergences
+from chidori.engine.replaying import divergences
 from chidori.errors import Divergence, WorkerLost
 from chidori.journal import Entry
 from chidori.journal.history import History

@@ -7,7 +7,7 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 
-from chidori.engine import views
+from chidori.engine.reading import views
 from chidori.errors import ChidoriError, RunNotFound, StoreError
 from chidori.journal import lines
 from chidori.journal.history import History

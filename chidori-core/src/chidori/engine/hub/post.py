@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Literal
 
 import orjson
 
-from chidori.engine import letters
-from chidori.engine.ledger import Ledger
-from chidori.engine.roster import growing_delays
+from chidori.engine.driving.ledger import Ledger
+from chidori.engine.hub import letters
+from chidori.engine.hub.roster import growing_delays
 from chidori.errors import Conflict, RunBusy
 from chidori.journal import Entry
 from chidori.journal.history import History
 
 if TYPE_CHECKING:
-    from chidori.engine.roster import Roster
+    from chidori.engine.hub.roster import Roster
 
 Receipt = Literal["delivered", "queued", "duplicate"]
 

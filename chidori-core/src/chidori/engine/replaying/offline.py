@@ -6,9 +6,9 @@ from typing import Any
 
 import attrs
 
-from chidori.engine import divergences
-from chidori.engine.programs import Programs
-from chidori.engine.replayer import Replayed, Replayer, spec_of
+from chidori.engine.replaying import divergences
+from chidori.engine.replaying.programs import Programs
+from chidori.engine.replaying.replayer import Replayed, Replayer, spec_of
 from chidori.errors import Divergence
 from chidori.journal.history import History
 from chidori.journal.secrets import Redactor

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import attrs
 import orjson
 
-from chidori.engine import letters, views
+from chidori.engine.hub import letters
+from chidori.engine.reading import views
 from chidori.errors import Conflict, PolicyDenied
 from chidori.host import Answer, Question, Transport
 from chidori.journal import Entry
@@ -19,7 +20,7 @@ from chidori.wire.messages import failure_of
 from chidori.wire.values import pack, unpack
 
 if TYPE_CHECKING:
-    from chidori.engine.driver import Driver
+    from chidori.engine.driving.driver import Driver
 
 
 class Desk:

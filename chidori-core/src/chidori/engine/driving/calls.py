@@ -15,7 +15,7 @@ from chidori.wire.messages import Issued
 from chidori.wire.values import pack
 
 if TYPE_CHECKING:
-    from chidori.engine.scope import Scope
+    from chidori.engine.driving.scope import Scope
 
 
 class LiveCall(Call):

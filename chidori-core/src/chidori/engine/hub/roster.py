@@ -12,12 +12,12 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any
 
-from chidori.engine.alarms import Alarms
-from chidori.engine.archive import Archive
-from chidori.engine.driver import Driver, Surroundings
-from chidori.engine.ledger import Ledger
-from chidori.engine.recording import Recording
-from chidori.engine.views import RunSummary, RunView, status_of
+from chidori.engine.driving.driver import Driver, Surroundings
+from chidori.engine.driving.ledger import Ledger
+from chidori.engine.hub.alarms import Alarms
+from chidori.engine.reading.archive import Archive
+from chidori.engine.reading.recording import Recording
+from chidori.engine.reading.views import RunSummary, RunView, status_of
 from chidori.errors import (
     ChidoriError,
     Conflict,
@@ -72,7 +72,7 @@ class Roster:
         self._kept: dict[str, Ledger] = {}
         """The run that was last rerun, as in a chat, which is likely to be rerun again."""
         if self._cluster is not None:
-            from chidori.engine.relay import Relay
+            from chidori.engine.hub.relay import Relay
 
             Relay(self._cluster, self.bus, self.drivers)
 

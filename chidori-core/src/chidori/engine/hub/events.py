@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from chidori.engine import views
+from chidori.engine.reading import views
 from chidori.host import Event
 from chidori.journal.history import History
 from chidori.journal.records import CANCELLED, call_record
@@ -17,7 +17,7 @@ from chidori.journal.secrets import HandedOut, Redactor
 from chidori.wire.values import pack, plain
 
 if TYPE_CHECKING:
-    from chidori.engine.relay import Relay
+    from chidori.engine.hub.relay import Relay
 
 Subscriber = Callable[[Event], None]
 

@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chidori.engine import missing
-from chidori.engine.budget import Budget
-from chidori.engine.calls import LiveCall
-from chidori.engine.spares import Spares
+from chidori.engine.driving.budget import Budget
+from chidori.engine.driving.calls import LiveCall
+from chidori.engine.driving.spares import Spares
 from chidori.errors import PolicyDenied
 from chidori.host import Gate, HostFunction
 from chidori.journal import Entry
@@ -23,7 +23,7 @@ from chidori.policy import Decision, Verdict
 from chidori.wire.values import pack, unpack
 
 if TYPE_CHECKING:
-    from chidori.engine.driver import Driver
+    from chidori.engine.driving.driver import Driver
 
 _ALLOW = Verdict(Decision.ALLOW)
 

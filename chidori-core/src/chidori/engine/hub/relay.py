@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from chidori.engine.events import Bus
+from chidori.engine.hub.events import Bus
 from chidori.host import Event
 from chidori.store import Cluster
 from chidori.wire.values import pack, unpack
 
 if TYPE_CHECKING:
-    from chidori.engine.driver import Driver
+    from chidori.engine.driving.driver import Driver
 
 _RENEW_SECONDS = 3.0
 _LAPSE_SECONDS = 3 * _RENEW_SECONDS

@@ -9,10 +9,10 @@ import time
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-from chidori.engine.slots import Slots
+from chidori.engine.hub.slots import Slots
 
 if TYPE_CHECKING:
-    from chidori.engine.driver import Driver
+    from chidori.engine.driving.driver import Driver
 
 # The loop's clock stops while the machine sleeps, and deadlines are wall time.
 _LONGEST_NAP = 60.0

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from chidori.engine.slots import Slots
+from chidori.engine.hub.slots import Slots
 from chidori.store import Cluster
 
 _WAKERS = 8

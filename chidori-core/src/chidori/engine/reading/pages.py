@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Collection
 
-from chidori.engine.archive import BATCH, Archive
-from chidori.engine.views import RunSummary, Status
+from chidori.engine.reading.archive import BATCH, Archive
+from chidori.engine.reading.views import RunSummary, Status
 from chidori.store import Cluster
 
 

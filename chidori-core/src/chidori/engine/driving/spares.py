@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Hashable
 
-from chidori.engine.calls import LiveCall
+from chidori.engine.driving.calls import LiveCall
 from chidori.journal import Entry
 from chidori.journal.state import RecordedCall
 from chidori.journal.writer import Writer

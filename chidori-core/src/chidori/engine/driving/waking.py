@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from chidori.engine import divergences
-from chidori.engine.replayer import Replayed
-from chidori.engine.scope import Scope
+from chidori.engine.driving.scope import Scope
+from chidori.engine.replaying import divergences
+from chidori.engine.replaying.replayer import Replayed
 from chidori.errors import Divergence, SourceError
 from chidori.journal import Entry, rewinds
 from chidori.journal.history import History
 from chidori.journal.state import RecordedScope
 
 if TYPE_CHECKING:
-    from chidori.engine.driver import Driver
+    from chidori.engine.driving.driver import Driver
 
 
 async def replay_scopes(driver: Driver, adaptation: Entry | None) -> list[tuple[Scope, Replayed]]:

@@ -8,8 +8,8 @@ import re
 import time
 from typing import Any
 
-from chidori.engine import views
-from chidori.engine.budget import checked_cap
+from chidori.engine.driving.budget import checked_cap
+from chidori.engine.reading import views
 from chidori.errors import Conflict, InvalidAnswer, UsageError
 from chidori.host import Answer, Question
 from chidori.journal import Entry

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from chidori.engine import missing
-from chidori.engine.archive import Archive
+from chidori.engine.reading.archive import Archive
 from chidori.errors import Divergence, SourceError
 from chidori.journal import Entry
 from chidori.journal.history import History

@@ -9,10 +9,10 @@ from collections import OrderedDict, deque
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from chidori.engine.calls import LiveCall
-from chidori.engine.programs import Program
-from chidori.engine.replayer import Replayed, Replayer, spec_of
-from chidori.engine.waits import Due, Waits
+from chidori.engine.driving.calls import LiveCall
+from chidori.engine.driving.waits import Due, Waits
+from chidori.engine.replaying.programs import Program
+from chidori.engine.replaying.replayer import Replayed, Replayer, spec_of
 from chidori.errors import UsageError, WorkerLost
 from chidori.journal import Entry
 from chidori.journal.state import RecordedScope
@@ -20,7 +20,7 @@ from chidori.runtime import Loss, Session
 from chidori.wire.messages import ERROR, PART, RESULT, START, TIMER, Delivery, Turn, failure_of
 
 if TYPE_CHECKING:
-    from chidori.engine.driver import Driver
+    from chidori.engine.driving.driver import Driver
 
 
 class Scope:

@@ -1,0 +1,1 @@
+"""Stored runs as people see them. Nothing here drives a run."""

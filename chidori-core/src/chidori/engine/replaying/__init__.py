@@ -1,0 +1,1 @@
+"""Feeding a history to the code that made it, and saying where the two differ."""
