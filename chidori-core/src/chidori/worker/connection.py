@@ -11,7 +11,7 @@ from typing import Any
 
 from chidori.wire.frames import RECEIVE_BYTES, FrameReader, frame
 
-_BRISK_SECONDS = 0.0005
+_BRISK_SECONDS = 0.001
 _BRISK_MESSAGES = 4
 
 
