@@ -105,6 +105,8 @@ class Driver:
         self.spawn(self._resume(adaptation))
 
     async def _resume(self, adaptation: Entry | None) -> None:
+        # The next pause or ending needs the totals, and the worker's replay leaves time for them.
+        self._loop.call_soon(self._history.derived(Totals).rows)
         replays = await replay_scopes(self, adaptation)
         self.scopes = {scope.record.id: scope for scope, _ in replays}
         for scope, replayed in replays:

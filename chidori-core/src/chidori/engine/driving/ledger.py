@@ -47,7 +47,7 @@ class Ledger(Writer):
         self.lease = lease
         self._length = 0
         self._published: int | None = None
-        self._has_input = False
+        self.has_grown = self._has_input = False
         self._labelled: object = None
         self._last_label: Label | None = None
         self._repair: tuple[int | None, bytes] | None = None
@@ -104,6 +104,7 @@ class Ledger(Writer):
             self._failure = error
             raise
         self._length += len(data)
+        self.has_grown = True
         if self.lease.is_indexed:
             self._label()
 

@@ -93,7 +93,8 @@ class Rest:
             return
         self.give_up_slot()
         if (questions or signals) and not driver.desk.asking and not self.resting.is_set():
-            self._journal.publish()
+            if self._journal.has_grown:  # If not, it was only woken, and is about to move on.
+                self._journal.publish()
             self.resting.set()
             driver.emit("paused", {"signals": signals, "questions": list(questions)})
 
