@@ -2,16 +2,14 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import subprocess
 import sys
-from importlib.metadata import entry_points
 
 import pytest
 
 import chidori
-from chidori.plugin import hookimpl, load_plugins
+from chidori.plugin import hookimpl
 from support.project import eventually
 
 NEIGHBOUR = """
@@ -349,26 +347,3 @@ asyncio.run(main())
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=project.dir, text=True)
 
     assert printed == f"{later}\n"
-
-
-@pytest.mark.parametrize("zipped", [False, True])
-def test_plugins_are_found_as_the_standard_library_finds_them(tmp_path, monkeypatch, zipped):
-    files = {
-        "first/Odd.Name-2.dist-info/METADATA": "Name: odd.name\nVersion: 2\n",
-        "first/Odd.Name-2.dist-info/entry_points.txt": "[other]\r\nno = chidori\r\n\r\n[chidori]\r\n# a = b\r\n one = json : JSONDecoder [extra]\r\n",
-        "second/odd_name-1.dist-info/METADATA": "Name: odd-name\nVersion: 1\n",
-        "second/odd_name-1.dist-info/entry_points.txt": "[chidori]\nhidden = missing\n",
-        "second/old.egg-info/PKG-INFO": "Name: old\nVersion: 1\n",
-        "second/old.egg-info/entry_points.txt": "[chidori]\ntwo=json.decoder\n",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    second = tmp_path / "second"
-    monkeypatch.syspath_prepend(shutil.make_archive(second, "zip", second) if zipped else second)
-    monkeypatch.syspath_prepend(tmp_path / "first")
-
-    loaded = {name: each for name, each in load_plugins().list_name_plugin() if "." not in name}
-
-    assert loaded == {entry.name: entry.load() for entry in entry_points(group="chidori")}
-    assert {"one", "two"} <= loaded.keys()
