@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import resource
@@ -98,10 +97,7 @@ async def serve(options: Options) -> None:
         await application.boot()
         stop = _stop_signal()
         site = await _listen(runner, host, options.port)
-        gc.freeze()
-        # A run makes hundreds of objects, so the default would collect several times a request.
-        # Dropped runs are garbage in the oldest generation, so that one must come round soon.
-        gc.set_threshold(20_000, 2, 2)
+        served.sweeper.begin()
         transports = engine.services.plugins.hook.chidori_transports(settings=settings)
         async with _in_background(
             {

@@ -104,6 +104,7 @@ def _gate(served: Served, signed_paths: frozenset[str]) -> Middleware:
         except Exception as error:
             response = failure_response(request, error)
         served.metrics.count_request(route, response.status, time.monotonic() - began)
+        served.sweeper.note_request()
         return response
 
     return gate

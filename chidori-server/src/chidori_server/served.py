@@ -12,6 +12,7 @@ from aiohttp import web
 import chidori
 from chidori_server.access import Access
 from chidori_server.feeds import Feeds
+from chidori_server.garbage import Sweeper
 from chidori_server.metrics import Metrics
 from chidori_server.outages import Outages
 
@@ -30,6 +31,7 @@ class Served:
     """Only a cluster's store has them."""
     draining: bool = False
     feeds: Feeds = attrs.Factory(Feeds)
+    sweeper: Sweeper = attrs.Factory(Sweeper)
     starting: weakref.WeakValueDictionary[str, asyncio.Lock] = attrs.Factory(
         weakref.WeakValueDictionary
     )

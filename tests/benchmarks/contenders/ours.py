@@ -27,20 +27,6 @@ import chidori
 CHIDORI = Path(sys.executable).with_name("chidori")
 SESSIONS = "http://127.0.0.1:9000/sessions"
 
-_WAKE = """
-import asyncio, sys, time
-from chidori import open
-
-async def wake():
-    began = time.perf_counter()
-    async with open(sys.argv[1], policy="trusted") as engine:
-        await engine.handle(sys.argv[2]).signal("go")
-        assert await engine.handle(sys.argv[2]).result() == 1000
-        print((time.perf_counter() - began) * 1000)
-
-asyncio.run(wake())
-"""
-
 
 async def library(folder, wanted):
     async with chidori.open(folder, policy="trusted") as engine:
@@ -74,9 +60,9 @@ async def library(folder, wanted):
         if works.LIBRARY_RUNS in wanted:
             await per_second(lambda: effects(3), 200)
             yield works.LIBRARY_RUNS, await per_second(lambda: effects(3), 3000)
-        if works.RESTARTED in wanted:
+        for _ in range(3 * (works.STORED in wanted)):
             await (run := await paused()).interrupt()
-            yield works.RESTARTED, float(output_of(sys.executable, "-c", _WAKE, folder, run.id))
+            yield works.STORED, await milliseconds_until(wake(run), 1000)
 
 
 async def commands(folder, wanted):

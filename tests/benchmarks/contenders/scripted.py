@@ -31,7 +31,7 @@ def _peer(script, known, beside=lambda folder: contextlib.nullcontext()):
 
 
 def _figure(*command):
-    if command[-1] in ("WHOLE", "RESTARTED"):
+    if command[-1] in ("WHOLE", "STORED"):
         output_of(*command)  # This one only fills the store.
     if command[-1] == "WHOLE":
         return statistics.median(milliseconds(output_of, *command) for _ in range(5))
@@ -48,5 +48,5 @@ def _temporal_server(folder):
 
 
 dbos = _peer("with_dbos.py", "STEPS LIBRARY_RUNS WHOLE WARM CHAT PAUSED")
-langgraph = _peer("with_langgraph.py", "STEPS LIBRARY_RUNS WHOLE WARM RESTARTED CHAT PAUSED")
+langgraph = _peer("with_langgraph.py", "STEPS LIBRARY_RUNS WHOLE WARM STORED CHAT PAUSED")
 temporal = _peer("with_temporal.py", "STEPS LIBRARY_RUNS WHOLE WARM", _temporal_server)

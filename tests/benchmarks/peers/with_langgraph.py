@@ -60,7 +60,8 @@ def wake(app, name):
     assert call(app, name, Command(resume="go"))["last"] == {"message": "go"}
 
 
-def restarted():
+def stored():
+    """In a new process, with the imports left out."""
     if not DATABASE.exists():
         return start(build(), 1000, True, "kept")
     return measuring.milliseconds(lambda: wake(build(), "kept"))
@@ -105,4 +106,4 @@ def on_a_warm_graph():
     }[WORK]()
 
 
-print({"RESTARTED": restarted, "CHAT": chat}.get(WORK, on_a_warm_graph)())
+print({"STORED": stored, "CHAT": chat}.get(WORK, on_a_warm_graph)())
