@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -99,6 +100,11 @@ class Project:
     def journal(self, run_id=None):
         (path,) = self.dir.glob(f".chidori/runs/{run_id or '*'}/records.jsonl")
         return path
+
+    def copy_with_journal(self, run_id, name, journal):
+        runs = self.dir / ".chidori/runs"
+        shutil.copytree(runs / run_id, runs / name)
+        (runs / name / "records.jsonl").write_bytes(journal)
 
     def stored_bytes(self):
         files = (path for path in (self.dir / ".chidori").rglob("*") if path.is_file())
