@@ -4,6 +4,7 @@ TARGET is a module in `targets/`. The other arguments are libFuzzer's: a file re
 """
 
 import importlib
+import logging
 import sys
 
 import atheris
@@ -16,6 +17,7 @@ parsers += ["chidori_http.streaming.sse", "chidori_server.application", "cronsim
 with atheris.instrument_imports(include=parsers):
     target = importlib.import_module(f"fuzz.targets.{name}")
 
+logging.disable(logging.WARNING)  # Many a manifest earns one.
 atheris.Setup(
     [name, "-max_len=256", "-len_control=0", "-timeout=30", *options],
     lambda data: target.check(Choices(data)),

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import io
 import json
-import logging
 import tempfile
 from pathlib import Path
 
@@ -57,7 +56,6 @@ def surroundings():
         async with chidori.open(folder.name, env={"HOOK_SECRET": "c2VjcmV0"}) as engine:
             return engine
 
-    logging.getLogger("chidori.serve").setLevel(logging.ERROR)
     folder = tempfile.TemporaryDirectory()
     Path(folder.name, "a.py").write_text("import chidori\n@chidori.agent\ndef main(): pass\n")
     return folder, asyncio.run(open_engine())
