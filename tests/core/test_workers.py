@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -347,3 +348,21 @@ asyncio.run(main())
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=project.dir, text=True)
 
     assert printed == f"{later}\n"
+
+
+async def test_the_engine_goes_back_to_sleep_after_a_burst_of_quick_turns(project):
+    project.agent("""
+        @chidori.agent
+        async def main():
+            for i in range(200):
+                await chidori.log(str(i))
+            await chidori.signal("go")
+    """)
+    async with project.open() as engine:
+        await (await engine.start("agent.py")).settled()
+        await asyncio.sleep(0.05)
+
+        before = time.thread_time()
+        await asyncio.sleep(0.5)
+
+        assert time.thread_time() - before < 0.1

@@ -9,14 +9,13 @@ from _thread import allocate_lock  # Not the lock that a worker puts in `threadi
 from time import monotonic  # Imported before the clock is patched, so it is the real one.
 from typing import Any
 
-from chidori.wire.frames import RECEIVE_BYTES, FrameReader, frame
-
-_BRISK_SECONDS = 0.001
-_BRISK_MESSAGES = 4
+from chidori.wire.frames import BRISK_MESSAGES, BRISK_SECONDS, RECEIVE_BYTES, FrameReader, frame
 
 
 class Connection:
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, *, vigilant: bool = False) -> None:
+        """A *vigilant* one stays awake between brisk messages, as the engine's `Vigil` does."""
+        self._vigilant = vigilant
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
         self._sending = allocate_lock()
@@ -56,16 +55,14 @@ class Connection:
         if self._unread:
             messages, self._unread = self._unread, []
             return messages
-        # Waking a sleeping CPU costs more than a turn does. So while one run's messages follow
-        # each other closely, stay awake for the next, giving way to any other work. Messages that
-        # come together show that the engine is busy, and has better uses for the CPU.
-        deadline = monotonic() + _BRISK_SECONDS
-        if self._brisk >= _BRISK_MESSAGES:
+        deadline = monotonic() + BRISK_SECONDS
+        if self._vigilant and self._brisk >= BRISK_MESSAGES:
             while not self._poller.poll(0) and monotonic() < deadline:
                 os.sched_yield()
         try:
             while data := self._socket.recv(RECEIVE_BYTES):
                 if messages := self._reader.feed(data):
+                    # Several at once show that the engine is busy, and has uses for the CPU.
                     brisk = len(messages) == 1 and monotonic() < deadline
                     self._brisk = self._brisk + 1 if brisk else 0
                     return messages

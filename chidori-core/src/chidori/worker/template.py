@@ -109,7 +109,7 @@ def _descriptors_from(template: socket.socket) -> list[int]:
 
 def _become(role: bytes, descriptor: int, second: int, tally: int | None = None) -> None:
     os.set_inheritable(second, False)
-    engine = Connection(descriptor)
+    engine = Connection(descriptor, vigilant=role == WORKER)
     if (options := engine.receive_one()) is None:
         return
     if role == WORKER:

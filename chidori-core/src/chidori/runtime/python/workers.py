@@ -17,6 +17,7 @@ from chidori.host import Call, Result
 from chidori.runtime.base import Loss, Session, Source
 from chidori.runtime.channel import Channel
 from chidori.runtime.python.templates import Template
+from chidori.runtime.vigil import Vigil
 from chidori.wire.messages import WORKER, Delivery, RunSpec
 
 _TICK_SECONDS = 0.25
@@ -44,6 +45,7 @@ class Worker:
         self._last_words, theirs = os.pipe()
         os.set_blocking(self._last_words, False)
         self._replies = 0
+        self._vigil = Vigil()
         self._latest: PythonSession | None = None
         # A shared worker holds replies back, and keeps their count in this file's offset.
         self._tally = os.open(__file__, os.O_RDONLY) if shared else None
@@ -75,6 +77,7 @@ class Worker:
         # A run that has the worker to itself for now has nothing to wait for.
         if session is self._latest:
             self.channel.send(message)
+            self._vigil.note_turn()
         else:
             self._latest = session
             self.channel.send_soon(message)
