@@ -19,7 +19,8 @@ from chidori.host import Gate, HostFunction
 from chidori.journal import Entry
 from chidori.journal.secrets import without_credentials
 from chidori.models.pricing import Pricing
-from chidori.policy import Decision, Verdict
+from chidori.policy import Decision, Posture, Verdict
+from chidori.policy.rules import chidori_policy
 from chidori.wire.values import pack, unpack
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ class Admission:
         self._history = journal.history
         self._functions = functions
         self._posture = driver.posture
-        self._policy = services.plugins.hook.chidori_policy
+        hook = services.plugins.hook.chidori_policy
+        self._policy = hook if len(hook.get_hookimpls()) > 1 else _by_rules_alone
         self._auto_approve = services.settings.flag("CHIDORI_POLICY_AUTO_APPROVE")
         self._spares = Spares(journal)
         self.budget = Budget(journal.history, services.resource(Pricing))
@@ -170,6 +172,11 @@ class Admission:
             target == gate.target and (args is None or fingerprint(args) == wanted)
             for target, args in self._history.grants
         )
+
+
+def _by_rules_alone(gate: Gate, posture: Posture) -> list[Verdict]:
+    """The policy hook with no plugin in it. Going through pluggy costs more than judging does."""
+    return [chidori_policy(gate, posture)]
 
 
 def _is_off_limits(call: LiveCall) -> bool:
