@@ -173,3 +173,28 @@ def test_a_database_that_does_not_wait_for_its_disk_does_so_for_us(project, has_
         database.start()
 
         project.cli("verify", "agent.py", session["id"], env=server.env)
+
+
+async def test_runs_that_end_in_the_middle_of_a_query_cost_no_connection(project, postgres):
+    project.env |= postgres.env()
+    project.agent("@chidori.agent\nasync def main(): await chidori.signal('go')")
+    last_opened = """
+        SELECT max(backend_start) FROM pg_stat_activity WHERE application_name = 'chidori'
+    """
+    project.env["CHIDORI_POSTGRES_CONNECTIONS"] = "1"
+    async with project.open() as engine:
+
+        async def wake_and_end():
+            run = await engine.start("agent.py")
+            await run.settled()
+            await run.interrupt()
+            await run.signal("go")
+            await run.result()
+
+        await wake_and_end()
+        before = postgres.query(last_opened)
+        for _ in range(10):
+            await wake_and_end()
+        await engine.page()
+
+        assert postgres.query(last_opened) == before

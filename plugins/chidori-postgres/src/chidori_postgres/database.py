@@ -71,6 +71,7 @@ class Database:
         self._size = max(1, int(settings.number("CHIDORI_POSTGRES_CONNECTIONS", 4)))
         self._pool: asyncpg.Pool[asyncpg.Record] | None = None
         self._pooled: set[Connection] = set()
+        self._queries: set[asyncio.Future[Any]] = set()
 
     def __str__(self) -> str:
         return f"{self._name} (schema {self.schema})"
@@ -118,14 +119,29 @@ class Database:
 
     async def rows(self, sql: str, *args: Any) -> list[asyncpg.Record]:
         with self.explaining():
-            async with self.pool.acquire() as connection:
-                try:
-                    return await connection.fetch(sql, *args, timeout=QUERY_SECONDS)
-                except (TimeoutError, asyncio.CancelledError):
-                    # The pool would wait for the server to confirm, and a silent one never does.
-                    with contextlib.suppress(asyncpg.InterfaceError):
-                        connection.terminate()
-                    raise
+            # If its caller is cancelled it goes on, since stopping it would cost the connection.
+            query = asyncio.ensure_future(self._fetch(await self.pool.acquire(), sql, args))
+            self._queries.add(query)
+            query.add_done_callback(self._forget)
+            await asyncio.wait([query])
+            return query.result()
+
+    async def _fetch(self, connection: Any, sql: str, args: Any) -> list[asyncpg.Record]:
+        try:
+            rows: list[asyncpg.Record] = await connection.fetch(sql, *args, timeout=QUERY_SECONDS)
+            return rows
+        except TimeoutError:
+            # The pool would wait for the server to confirm, and a silent one never does.
+            with contextlib.suppress(asyncpg.InterfaceError):
+                connection.terminate()
+            raise
+        finally:
+            await self.pool.release(connection)
+
+    def _forget(self, query: asyncio.Future[Any]) -> None:
+        self._queries.remove(query)
+        if not query.cancelled():
+            query.exception()  # Nobody need be waiting.
 
     async def column(self, sql: str, *args: Any) -> list[Any]:
         return [row[0] for row in await self.rows(sql, *args)]
@@ -160,6 +176,8 @@ class Database:
     async def close(self) -> None:
         if self._pool is not None:
             self._pool.terminate()
+        if self._queries:
+            await asyncio.wait(self._queries)
 
 
 async def _leave_as_it_is(connection: Connection) -> None:
