@@ -6,6 +6,7 @@ such as that an effect started or a person answered. Facts outlive every rewind.
 
 from __future__ import annotations
 
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -62,6 +63,11 @@ class History:
                     "It may come from a newer Chidori."
                 ) from None
 
+    def __del__(self) -> None:
+        # Scopes and calls refer to each other, and would wait for the cycle collector.
+        for scope in self.scopes.values():
+            del scope.calls, scope.parent
+
     @property
     def end(self) -> Entry | None:
         return self.root.end
@@ -82,9 +88,12 @@ class History:
         do(self, entry, position)
 
     def derived(self, make: Callable[[History], T]) -> T:
-        """Return the one index that *make* builds on this history. It must catch up by itself."""
+        """Return the one index that *make* builds on this history. It must catch up by itself.
+
+        It works only for as long as the history lives.
+        """
         if make not in self._derived:
-            self._derived[make] = make(self)
+            self._derived[make] = make(weakref.proxy(self))
         index: T = self._derived[make]
         return index
 

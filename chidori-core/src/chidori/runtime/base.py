@@ -7,7 +7,7 @@ import asyncio
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from chidori.errors import UsageError
 from chidori.host import Call, Result
@@ -46,6 +46,16 @@ class Listener(Protocol):
 
     def on_debugger(self, active: bool) -> None:
         """A person has stopped at, or moved on from, a breakpoint."""
+
+
+class _Nobody:
+    def _ignore(self, *args: Any, **named: Any) -> None: ...
+
+    on_turn = on_loss = on_debugger = _ignore
+
+
+NOBODY: Listener = _Nobody()
+"""For a closed session, which would otherwise be in a cycle with its listener."""
 
 
 class Session(abc.ABC):

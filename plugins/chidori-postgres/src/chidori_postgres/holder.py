@@ -65,7 +65,7 @@ class Holder:
 
     async def lease(self, run_id: str, *, is_new: bool) -> PostgresLease:
         if self.outage is None and (last := self.leases.get(run_id)) and last.closing:
-            await asyncio.wait([last.closing.done])
+            await asyncio.wait([last.closing])
         if self.outage is not None:
             raise StoreUnavailable(self.outage)
         if run_id in self.leases and is_new:

@@ -84,7 +84,7 @@ class PostgresLease(Lease):
         """The run's row, once a batch has named it."""
         self.stored: int | None = None
         """How much of the journal the database has confirmed, once it has granted the lease."""
-        self.closing: Change | None = None
+        self.closing: asyncio.Future[None] | None = None
         self._holder = holder
         self._is_unborn = is_new
         """A run gets its row with its first lines, which saves a commit."""
@@ -179,8 +179,8 @@ class PostgresLease(Lease):
         if self.closing is not None or self._failure is not None:
             return None
         self.on_mail = self.on_loss = None
-        self.closing = change = self._change()
-        change.closing = closing
+        change = self._change()
+        change.closing, self.closing = closing, change.done
         self._holder.hurry()
         return change
 
@@ -206,6 +206,8 @@ class PostgresLease(Lease):
                 self._holder.forget(self)
             if not change.done.done():
                 change.done.set_result(None)
+            if change is self._latest:
+                self._latest = None
 
     def fail(self, error: ChidoriError, change: Change | None) -> None:
         """The lease is gone, or never was."""

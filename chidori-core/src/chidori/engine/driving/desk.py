@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 class Desk:
     def __init__(self, driver: Driver, transport: Transport | None) -> None:
-        self._driver = driver
+        self.driver = driver
         self._journal = driver.journal
         self._history = driver.journal.history
         self._transport = transport
@@ -38,13 +38,13 @@ class Desk:
         question = views.question_of(self._history, call)
         if question.id not in self.asking:
             task = self.asking[question.id] = asyncio.ensure_future(self._ask(question))
-            task.add_done_callback(functools.partial(self._driver.react, self._on_reply, question))
+            task.add_done_callback(functools.partial(self.driver.react, self._on_reply, question))
 
     async def _ask(self, question: Question) -> Answer | None:
         await self._journal.synced()
-        self._driver.emit("question", attrs.asdict(question))
+        self.driver.emit("question", attrs.asdict(question))
         # A timer that is overdue may withdraw it, and the letter that woke the run may answer it.
-        await self._driver.ready.wait()
+        await self.driver.ready.wait()
         if self._transport is None or question.id not in self._history.questions:
             return None
         answer = await self._transport.ask(question)
@@ -55,13 +55,13 @@ class Desk:
         if task.cancelled():
             return
         error = task.exception()
-        if question.id not in self._history.questions or self._driver.leaving:
+        if question.id not in self._history.questions or self.driver.leaving:
             return
         if error is None:
             if (answer := task.result()) is not None:
                 self._take_answer(question.id, answer, {})
         elif question.kind != "unknown_outcome":
-            self._driver.calls.fail(self._driver.calls.calls[question.seq], error)
+            self.driver.calls.fail(self.driver.calls.calls[question.seq], error)
 
     def withdraw(self, *, all: bool = False) -> None:
         """Stop asking the questions that have closed."""
@@ -70,14 +70,14 @@ class Desk:
                 task.cancel()
 
     def _take_answer(self, question_id: str, answer: Answer, receipt: Entry) -> None:
-        calls, call = self._driver.calls, self._history.questions[question_id]
+        calls, call = self.driver.calls, self._history.questions[question_id]
         question = call.question or {}
         if question["kind"] == "input":
             return calls.finish(calls.calls[call.seq], {"value": pack(answer.text), **receipt})
         if question["kind"] == "budget" and answer.text == "allow":
             self._journal.amend({"budget": answer.args})
             answer = Answer("retry")
-        entry = {"e": "answer", "seq": call.seq, "t": self._driver.now(), "decision": answer.text}
+        entry = {"e": "answer", "seq": call.seq, "t": self.driver.now(), "decision": answer.text}
         given = {"args": answer.args, "reason": answer.reason}
         entry |= {name: pack(value) for name, value in given.items() if value is not None}
         if answer.text == "supply":
@@ -86,13 +86,13 @@ class Desk:
         if answer.text != "deny":
             return calls.answered(call.seq)
         denial = PolicyDenied(f"policy: `{question['target']}` denied by operator")
-        return self._driver.scopes[0].conclude({"error": failure_of(denial), "operator": True})
+        return self.driver.scopes[0].conclude({"error": failure_of(denial), "operator": True})
 
     # Letters
 
     async def accept(self, message: Entry) -> bool:
         """Durably act on a letter. Return False if the driver is stopping and cannot."""
-        driver = self._driver
+        driver = self.driver
         await (driver.replayed if message["e"] == "cancel" else driver.ready).wait()
         if taken := driver.takes_letters:
             self._act_on(message)
@@ -107,17 +107,17 @@ class Desk:
         if message["mail"] in self._history.mail_ids:
             return
         if message["e"] == "signal":
-            self._journal.append(message | {"t": message["t"] - self._driver.behind})
+            self._journal.append(message | {"t": message["t"] - self.driver.behind})
         elif message["e"] == "cancel":
-            self._driver.scopes[0].conclude(letters.cancellation(message))
+            self.driver.scopes[0].conclude(letters.cancellation(message))
         else:
             letters.pick_question(self._history, message["question"])
             answer = Answer(*unpack(message["answer"]))
             self._take_answer(message["question"], answer, {"mail": message["mail"]})
-        self._driver.rest.resting.clear()
+        self.driver.rest.resting.clear()
 
     def collect_mail(self) -> None:
-        driver = self._driver
+        driver = self.driver
         if (
             driver.ready.is_set()
             and driver.takes_letters
@@ -127,7 +127,7 @@ class Desk:
 
     async def read_mail(self, *, signals_only: bool = False) -> None:
         """With *signals_only*, before the run goes live, take those in and leave the rest."""
-        driver, lease = self._driver, self._journal.lease
+        driver, lease = self.driver, self._journal.lease
         for mail_id, content in (await lease.mail()).items():
             message = self._journal.redactor.restore(orjson.loads(content), required=True)
             if signals_only:

@@ -41,7 +41,7 @@ class Dispatcher:
     ) -> None:
         self._activity = activity
         self._functions = functions
-        self._driver = driver
+        self.driver = driver
         self._journal = driver.journal
         self._history = driver.journal.history
         self.admission = Admission(driver, functions)
@@ -70,7 +70,7 @@ class Dispatcher:
             "e": "call",
             "seq": call.seq,
             "n": call.ordinal,
-            "t": self._driver.now(),
+            "t": self.driver.now(),
             "function": call.function,
             "args": without_credentials(call.function, call.packed_args),
             "site": scope.folder + issued[3] if issued[3] else None,
@@ -118,7 +118,7 @@ class Dispatcher:
 
     def _unsettle(self, call: LiveCall) -> None:
         self._unsettled[call.seq] = (
-            self._driver.now() - (call.record.intent or call.record.entry)["t"]
+            self.driver.now() - (call.record.intent or call.record.entry)["t"]
         )
 
     def cancel(self, seq: int, ending: Entry | None = None) -> None:
@@ -131,8 +131,8 @@ class Dispatcher:
         if not call.record.is_open:
             self.drop(call)
             if call.record.outcome is None:
-                self._driver.announce(call.record)
-        self._driver.family.stop_orphans()
+                self.driver.announce(call.record)
+        self.driver.family.stop_orphans()
 
     def drop(self, call: LiveCall) -> None:
         self.forget(call)
@@ -168,7 +168,7 @@ class Dispatcher:
             return self._ask(call, *step)
         # The entry also closes a question about a budget that has since been raised.
         if step.intent or (call.is_metered and (call.record.question or call.record.answer)):
-            intent = {"e": "intent", "seq": call.seq, "t": self._driver.now(), **step.intent}
+            intent = {"e": "intent", "seq": call.seq, "t": self.driver.now(), **step.intent}
             self._journal.append(intent)
         return self._queue(call)
 
@@ -202,8 +202,8 @@ class Dispatcher:
                 {"e": "question", "id": name, "seq": call.seq, "kind": kind, **fields}
             )
         if record.scope.id:
-            self._driver.family.changed[record.scope.child_id] = None
-        self._driver.desk.present(record)
+            self.driver.family.changed[record.scope.child_id] = None
+        self.driver.desk.present(record)
 
     def answered(self, seq: int) -> None:
         if seq in self._unsettled:
@@ -226,9 +226,9 @@ class Dispatcher:
             return self.fail(call, error)
         if isinstance(returned, asyncio.Future) or inspect.isawaitable(returned):
             call.work = asyncio.ensure_future(returned)
-            call.work.add_done_callback(functools.partial(self._driver.react, self._on_done, call))
+            call.work.add_done_callback(functools.partial(self.driver.react, self._on_done, call))
             if call.host.outward:
-                self._driver.announce(call.record, "call_start")
+                self.driver.announce(call.record, "call_start")
             return None
         return self._on_returned(call, returned)
 
@@ -237,7 +237,7 @@ class Dispatcher:
         if self.running.get(call.seq) is not call:
             return
         del self.running[call.seq]
-        if work.cancelled() or self._driver.error is not None:
+        if work.cancelled() or self.driver.error is not None:
             self.drop(call)  # The next replay issues it again.
         elif isinstance(error, WorkerLost) and (call.deaths < _MAX_RETRIES or not call.repeatable):
             call.deaths, call.loss = call.deaths + 1, str(error)
@@ -246,7 +246,7 @@ class Dispatcher:
             # The agent would otherwise be left with an outage as the call's result, for good.
             self.running[call.seq], call.work = call, None
             loop = asyncio.get_running_loop()
-            loop.call_later(_OUTAGE_SECONDS, self._driver.react, self._try_again, call)
+            loop.call_later(_OUTAGE_SECONDS, self.driver.react, self._try_again, call)
         elif error is not None:
             self.fail(call, error)
         else:
@@ -300,7 +300,7 @@ class Dispatcher:
         record, scope = call.record, call.scope
         if call.function in self._functions:
             self._activity.count_call(call.function, fields)
-        call.result = {"e": "result", "seq": call.seq, "t": self._driver.now(), **fields}
+        call.result = {"e": "result", "seq": call.seq, "t": self.driver.now(), **fields}
         # An interrupted call is settled ahead of the timers that fell due meanwhile.
         call.ready_at = 0 if self._unsettled.pop(call.seq, None) is not None else call.result["t"]
         if record.cancelled or scope.closed:
@@ -320,4 +320,4 @@ class Dispatcher:
         if call.result is not None:
             result, call.result = call.result, None
             self._journal.append({**result, "held": True})
-            self._driver.announce(call.record)
+            self.driver.announce(call.record)

@@ -9,6 +9,7 @@ import asyncio
 import functools
 import math
 import time
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ class Surroundings(NamedTuple):
 
 
 class Driver:
-    on_stop: Callable[[], None]
+    on_stop: Callable[[Driver], None]
 
     def __init__(self, around: Surroundings, journal: Ledger, programs: Programs) -> None:
         self.id: str = journal.history.start["id"]
@@ -347,11 +348,22 @@ class Driver:
         if self.went_live:
             ended = self.error is None and self._history.end is not None
             self._bus.announce_release(self._history, self.journal.redactor, ended=ended)
-        self.on_stop()
+        self.on_stop(self)
         self.rest.give_up_slot()
         self.stopped.set_result(None)
         for event in (self.replayed, self.ready, self.rest.resting):
             event.set()
+        self._loosen()
+
+    def _loosen(self) -> None:
+        """Leave no cycle, so that the run's memory is freed as soon as nobody looks at it."""
+        for call in list(self.calls.calls.values()):
+            self.calls.forget(call)
+        weak = weakref.proxy(self)
+        self.calls.driver = self.family.driver = self.desk.driver = self.rest.driver = weak
+        for scope in self.scopes.values():
+            scope.driver = weak
+        self.journal.lease.on_mail = self.journal.lease.on_loss = None
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run *work* for as long as the driver lives. If it fails, the driver gives up."""

@@ -26,7 +26,7 @@ _STOPPED = {"error": {"type": "chidori.errors:ChidoriError", "message": "stopped
 
 class LiveFamily:
     def __init__(self, driver: Driver, functions: Mapping[str, list[HostFunction]]) -> None:
-        self._driver = driver
+        self.driver = driver
         self._journal = driver.journal
         self._history = driver.journal.history
         self._functions = functions
@@ -52,7 +52,7 @@ class LiveFamily:
             raise UsageError(
                 f"Agents are nested more than {MAX_DEPTH} deep. Does {path} call itself?"
             )
-        programs = self._driver.programs
+        programs = self.driver.programs
         name = programs.child_name(path, call.source)
         await programs.get(name)
         self._journal.amend(await programs.terms())
@@ -61,7 +61,7 @@ class LiveFamily:
         return self._open(fields)
 
     def _open(self, fields: Entry) -> int:
-        driver, number = self._driver, self._history.next_scope
+        driver, number = self.driver, self._history.next_scope
         self._journal.append(
             {**fields, "e": "open", "scope": number, "t": driver.now() + fields.get("delay", 0)}
         )
@@ -93,7 +93,7 @@ class LiveFamily:
         return next(scope for scope in reversed(parent.children) if scope.child_id == child)
 
     def stop(self, child: int) -> None:
-        scope = self._driver.scopes.get(self._latest(child).id)
+        scope = self.driver.scopes.get(self._latest(child).id)
         if scope is not None and scope.ending is None:
             scope.conclude(_STOPPED)
 
@@ -112,7 +112,7 @@ class LiveFamily:
     def post(self, key: str, name: str, payload: Any, sender: Any) -> None:
         if key not in self._history.mail_ids:
             signal = {"name": name, "payload": pack(payload), "from": pack(sender)}
-            self._journal.append({"e": "signal", "mail": key, "t": self._driver.now(), **signal})
+            self._journal.append({"e": "signal", "mail": key, "t": self.driver.now(), **signal})
 
     def queued(self) -> dict[str, int]:
         return {name: len(queue) for name, queue in self._history.mailbox.items() if queue}
@@ -121,7 +121,7 @@ class LiveFamily:
 
     def stop_orphans(self) -> None:
         """Stop the children whose call was cancelled, or whose parent is ending."""
-        scopes = self._driver.scopes
+        scopes = self.driver.scopes
         for scope in list(scopes.values()) if len(scopes) > 1 else ():
             if (parent := scope.record.parent) is not None and scope.ending is None:
                 owner = scopes.get(parent.scope.id)
@@ -130,7 +130,7 @@ class LiveFamily:
 
     def end_scopes(self) -> None:
         """Children come after their parents in `scopes`, and must end before them."""
-        driver = self._driver
+        driver = self.driver
         for scope in [each for each in reversed(driver.scopes.values()) if each.ending is not None]:
             assert scope.ending is not None
             owners = (other.record.parent for other in driver.scopes.values())
@@ -151,20 +151,20 @@ class LiveFamily:
     def supervise(self) -> None:
         changed, self.changed = self.changed, {}
         for child in map(self.child, changed):
-            owner = self._driver.scopes.get(self._latest(child.owner).id if child.owner else 0)
+            owner = self.driver.scopes.get(self._latest(child.owner).id if child.owner else 0)
             for function in self._functions.get(child.function, ()):
                 if function.supervise is not None and owner is not None and owner.ending is None:
                     function.supervise(self, child)
 
     def check_watches(self) -> float:
         """Wake the calls whose condition holds. Return when the first of the others times out."""
-        now, first = self._driver.now(), math.inf
+        now, first = self.driver.now(), math.inf
         for seq, (call, condition, deadline, woken) in list(self.watches.items()):
             if woken.done():
                 del self.watches[seq]
             elif deadline <= now or condition():
                 del self.watches[seq]
-                self._driver.calls.running[seq] = call
+                self.driver.calls.running[seq] = call
                 woken.set_result(None)
             else:
                 first = min(first, deadline)

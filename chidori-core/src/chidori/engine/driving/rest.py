@@ -25,7 +25,7 @@ class Rest:
     def __init__(
         self, driver: Driver, warm_for: float, slots: Slots, warm: OrderedDict[Rest, None]
     ) -> None:
-        self._driver = driver
+        self.driver = driver
         self._journal = driver.journal
         self._warm_for = warm_for
         self._loop = asyncio.get_running_loop()
@@ -51,7 +51,7 @@ class Rest:
         self.wake, self._alarm = when, None
         if when < math.inf:
             delay = min(when - time.time(), _LONGEST_NAP)
-            self._alarm = self._loop.call_later(delay, self._driver.react, self.wake_at, math.inf)
+            self._alarm = self._loop.call_later(delay, self.driver.react, self.wake_at, math.inf)
 
     def give_up_slot(self) -> None:
         if self._has_slot:
@@ -74,7 +74,7 @@ class Rest:
     def begin(self) -> None:
         """Nothing is under way."""
         self.has_begun = True
-        driver, questions = self._driver, self._journal.history.questions
+        driver, questions = self.driver, self._journal.history.questions
         if self._skips_waits and self.wake < math.inf and not driver.desk.asking:
             driver.behind -= max(0, self.wake - time.time())
             self._loop.call_soon(driver.react)
@@ -87,7 +87,7 @@ class Rest:
             self._warm[self] = None
             if len(self._warm) > MAX_WARM and not self._passed_over:
                 coldest = self._warm.popitem(last=False)[0]
-                self._loop.call_soon(coldest._driver.react, coldest._cool, _CROWDED_SECONDS)
+                self._loop.call_soon(coldest.driver.react, coldest._cool, _CROWDED_SECONDS)
         if (syncing := self._journal.sync()) is not None:
             syncing.add_done_callback(functools.partial(driver.react, asyncio.Future.result))
             return
@@ -100,15 +100,15 @@ class Rest:
 
     def _record_pause(self) -> None:
         if self._journal.history.pause is None:
-            signals = {"signals": names} if (names := self._driver.awaited_signals()) else {}
+            signals = {"signals": names} if (names := self.driver.awaited_signals()) else {}
             wake = {"wake": self.wake} if self.wake < math.inf else {}
             self._journal.append({"e": "pause", **signals, **wake})
 
     def let_go(self) -> None:
         """Drop the run now, if it is idle."""
-        if self._cooling is not None and not self._driver.desk.asking:
+        if self._cooling is not None and not self.driver.desk.asking:
             self._record_pause()
-            self._driver.leave()
+            self.driver.leave()
 
     def _cool(self, soon: float | None = None) -> None:
         """Drop a run that has been idle for a while, unless it is going to wake *soon*."""
@@ -117,6 +117,6 @@ class Rest:
         self._cooling.cancel()
         self._cooling, self._passed_over = None, True
         self._warm.pop(self, None)
-        if self.wake > time.time() + (soon or self._warm_for) and not self._driver.desk.asking:
+        if self.wake > time.time() + (soon or self._warm_for) and not self.driver.desk.asking:
             self._record_pause()
-            self._driver.leave()
+            self.driver.leave()

@@ -17,6 +17,7 @@ from chidori.errors import UsageError, WorkerLost
 from chidori.journal import Entry
 from chidori.journal.state import RecordedScope
 from chidori.runtime import Loss, Session
+from chidori.runtime.base import NOBODY
 from chidori.wire.messages import ERROR, PART, RESULT, START, TIMER, Delivery, Turn, failure_of
 
 if TYPE_CHECKING:
@@ -280,6 +281,7 @@ class Scope:
             self._rebuilding.cancel()
         if hasattr(self, "session"):
             self.session.close()
+            self.session.listener = NOBODY
         for call in self.finished.values():
             self.driver.calls.hold(call)
             self.driver.calls.forget(call)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import logging
 import time
@@ -82,7 +81,7 @@ class Roster:
         self.alarms.clear(driver.id)
         for arrival in self._arrivals.get(driver.id, ()):
             arrival.set()
-        driver.on_stop = functools.partial(self._on_stop, driver)
+        driver.on_stop = self._on_stop
         return driver
 
     def _on_stop(self, driver: Driver) -> None:

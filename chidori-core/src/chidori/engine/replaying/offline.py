@@ -14,6 +14,7 @@ from chidori.journal.history import History
 from chidori.journal.secrets import Redactor
 from chidori.journal.state import RecordedScope
 from chidori.runtime import Session
+from chidori.runtime.base import NOBODY
 from chidori.settings import Settings
 from chidori.wire.messages import failure_text
 from chidori.wire.values import unpack
@@ -54,6 +55,7 @@ async def replay(
 
         replayed = await Replayer(history, scope, redactor, open_session, going_live=False).replay()
         replayed.session.close()
+        replayed.session.listener = NOBODY
         return replayed
 
     replays = {scope: await replay_scope(scope) for scope in history.scopes.values()}

@@ -150,6 +150,7 @@ class Executor:
             if not request.done():
                 notes = {"logs": request.logs} if request.logs else None
                 request.set_result(Result(body.get("value"), body.get("error"), True, notes))
+            del request.call  # Which refers back to it.
         elif self._is_wanted(request):
             self._dispatch([request])
         if lane is not None and lane is not self._async_lane:
