@@ -56,6 +56,13 @@ AGENTS = {
                 heard.append("timed out" if signal.timed_out else [signal.payload, signal.sender])
             return heard
         """,
+    "sleep.py": """
+        @chidori.agent
+        async def main(seconds: list[float]):
+            for each in seconds:
+                await asyncio.sleep(each)
+                await chidori.signal("go")
+        """,
     "held.py": """
         import os, time
 

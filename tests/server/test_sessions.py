@@ -1,4 +1,6 @@
+import datetime
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -28,6 +30,20 @@ def test_a_run_that_throws_is_still_created(shared):
     assert (session["status"], session["output"]) == ("failed", None)
     assert "no good" in session["error"]
     assert act(shared, session, "replay").status == 500
+
+
+def test_a_request_waits_through_a_short_sleep_and_not_through_a_long_one(shared):
+    session = shared.create("sleep.py", {"seconds": [0.2, 86400]})
+    assert (session["pending_signal_name"], session["wake_at"]) == ("go", None)
+
+    asleep = act(shared, session, "signal", {"name": "go"}).json
+
+    assert (asleep["status"], asleep["pending_signal_name"]) == ("paused", None)
+    wake = datetime.datetime.fromisoformat(asleep["wake_at"]).timestamp()
+    assert wake == pytest.approx(time.time() + 86400, abs=600)
+    assert shared.get(f"/sessions/{session['id']}").json == asleep
+    assert act(shared, session, "cancel").json["status"] == "cancelled"
+    assert shared.create("sleep.py", {"seconds": [61]})["status"] == "paused"
 
 
 def test_input_that_does_not_fit_is_refused_and_its_session_kept(shared):

@@ -155,7 +155,7 @@ async def create(request: web.Request) -> web.Response:
     await order.place(request, acknowledge=(is_async := bodies.prefers_async(request)))
     if is_async:
         return await accepted(request, order.run)
-    view = await order.run.settled()
+    view = await order.run.settled(or_asleep=True)
     session = await session_view(request.app[SERVED].engine, view, ordinary(order.input))
     if view.error_type == "InputValidationError" and not view.call_count:
         return json_response({"error": view.error, "session": session}, 400)
@@ -175,7 +175,7 @@ async def replay(request: web.Request) -> web.Response:
         )
     except chidori.Divergence as error:
         raise Refusal(500, str(error)) from None
-    view = await run.settled()
+    view = await run.settled(or_asleep=True)
     session = await session_view(engine, view, ordinary(original.input))
     if view.status == "failed":
         return json_response({"error": view.error, "session": session}, 500)
@@ -192,5 +192,5 @@ async def fork(request: web.Request) -> web.Response:
     if bodies.prefers_async(request):
         return await accepted(request, run)
     return json_response(
-        await session_view(engine, await run.settled(), ordinary(parent.input)), 201
+        await session_view(engine, await run.settled(or_asleep=True), ordinary(parent.input)), 201
     )

@@ -358,7 +358,7 @@ components:
       required: [id, run_id, agent, status, input, output, error, call_count, pending_seq,
                  pending_prompt, pending_details, pending_signal_name, pending_signal_names,
                  pending_signal_deadline, pending_approval, policy_profile, questions, denials,
-                 source_change, problem]
+                 source_change, problem, wake_at]
       properties:
         id: {type: string}
         run_id: {type: string}
@@ -374,6 +374,10 @@ components:
         pending_signal_name: *text
         pending_signal_names: *names
         pending_signal_deadline: {type: [string, "null"], format: date-time}
+        wake_at:
+          type: [string, "null"]
+          format: date-time
+          description: When a paused session's first timer is due.
         pending_approval: {type: [object, "null"], required: [target, args, reason]}
         policy_profile: *text
         questions: {type: array, items: {$ref: "#/components/schemas/Question"}}

@@ -92,7 +92,9 @@ async def _continued(
     if bodies.prefers_async(request):
         return await accepted(request, run)
     engine = request.app[SERVED].engine
-    return json_response(await session_view(engine, await run.settled(), ordinary(before.input)))
+    return json_response(
+        await session_view(engine, await run.settled(or_asleep=True), ordinary(before.input))
+    )
 
 
 async def cancel(request: web.Request) -> web.Response:

@@ -87,6 +87,7 @@ async def session_view(
         "pending_signal_names": (),
         "pending_signal_deadline": None,
         "pending_approval": None,
+        "wake_at": view.wake_at and timestamp(view.wake_at),
         "policy_profile": view.meta.get("policy_profile"),
         "questions": (),
         "denials": view.denials,

@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from chidori.engine.driving.rest import LONG_SLEEP_SECONDS
 from chidori.engine.hub import letters, post
 from chidori.engine.reading.recording import Recording
 from chidori.engine.reading.views import RunView
@@ -48,9 +50,12 @@ class Run:
             if driver.error is not None:
                 raise driver.error
 
-    async def settled(self) -> RunView:
-        """Wait until the run has ended, or is paused on a person or a signal."""
-        return await self._roster.wait(self.id, through_pauses=False)
+    async def settled(self, *, or_asleep: bool = False) -> RunView:
+        """Wait until the run has ended, or is paused on a person or a signal.
+
+        With *or_asleep*, a sleep with over a minute to go ends the wait too.
+        """
+        return await self._roster.wait(self.id, _is_paused if or_asleep else _is_asking)
 
     async def result(self) -> Any:
         """Wait, through any pauses, for the run's output. Raise RunFailed if it has none."""
@@ -64,7 +69,7 @@ class Run:
                         "policy in chidori.open.",
                         *(self.id, question.prompt, question.choices[0]),
                     )
-            view = await self._roster.wait(self.id, through_pauses=True)
+            view = await self._roster.wait(self.id, None)
         if view.status != "completed":
             raise RunFailed(self.id, view.error or view.status, view.traceback)
         return view.output
@@ -74,7 +79,7 @@ class Run:
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
         recording = await self.recording()
         unsubscribe = self._roster.bus.subscribe(self.id, queue.put_nowait)
-        ending = asyncio.ensure_future(self._roster.wait(self.id, through_pauses=True))
+        ending = asyncio.ensure_future(self._roster.wait(self.id, None))
         ending.add_done_callback(lambda _: queue.put_nowait(None))
         seen: set[object] = set()
 
@@ -160,3 +165,13 @@ class Run:
             self.id,
             letters.letter("cancel", reason=reason.encode(errors="replace").decode()),
         )
+
+
+def _is_asking(view: RunView) -> bool:
+    return bool(view.waiting_for and (view.questions or view.signals))
+
+
+def _is_paused(view: RunView) -> bool:
+    # With a second to spare, since it was somewhat earlier that the driver found the sleep long.
+    long_after = time.time() + LONG_SLEEP_SECONDS - 1
+    return _is_asking(view) or (view.wake_at is not None and view.wake_at.timestamp() > long_after)

@@ -19,6 +19,8 @@ _LONGEST_NAP = 60.0
 MAX_WARM = 500
 """Each holds a descriptor and its place in a worker."""
 _CROWDED_SECONDS = 1.0
+LONG_SLEEP_SECONDS = 60.0
+"""A longer sleep is a pause at once. Clients and proxies would not wait it out."""
 
 
 class Rest:
@@ -41,7 +43,7 @@ class Rest:
         self._alarm: asyncio.TimerHandle | None = None
         self._cooling: asyncio.TimerHandle | None = None
         self.resting = asyncio.Event()
-        """Set while the run is paused on a person or a signal, and once the driver has stopped."""
+        """Set while the run awaits a person, a signal or a distant timer, and once it has left."""
 
     def wake_at(self, when: float) -> None:
         if when == self.wake and (self._alarm is not None or when == math.inf):
@@ -80,7 +82,7 @@ class Rest:
             self._loop.call_soon(driver.react)
             return
         signals = driver.awaited_signals(quiet=False)
-        if questions or signals:
+        if paused := bool(questions or signals) or self._has_long_to_sleep():
             self._record_pause()
         if self._cooling is None:
             self._cooling = self._loop.call_later(self._warm_for, driver.react, self._cool)
@@ -92,11 +94,16 @@ class Rest:
             syncing.add_done_callback(functools.partial(driver.react, asyncio.Future.result))
             return
         self.give_up_slot()
-        if (questions or signals) and not driver.desk.asking and not self.resting.is_set():
+        if paused and not driver.desk.asking and not self.resting.is_set():
             if self._journal.has_grown:  # If not, it was only woken, and is about to move on.
                 self._journal.publish()
             self.resting.set()
             driver.emit("paused", {"signals": signals, "questions": list(questions)})
+
+    def _has_long_to_sleep(self) -> bool:
+        """If so, it will be dropped before it wakes."""
+        long = max(LONG_SLEEP_SECONDS, 2 * self._warm_for)
+        return time.time() + long < self.wake < math.inf and not self.driver.awaited_signals()
 
     def _record_pause(self) -> None:
         if self._journal.history.pause is None:

@@ -35,6 +35,8 @@ _JUST_SECONDS = 0.02
 _TRIES_AFTER_ASKING = 9
 """At growing delays, which add up to a second."""
 
+Goal = Callable[[RunView], bool]
+
 _log = logging.getLogger("chidori")
 
 
@@ -206,18 +208,19 @@ class Roster:
         held = not driver.stopped.done()
         return Recording(journal.history, journal.redactor, self.archive.pricing, held)
 
-    async def wait(self, run_id: str, *, through_pauses: bool) -> RunView:
+    async def wait(self, run_id: str, until: Goal | None) -> RunView:
+        """Return once the run has ended, or is in a pause that *until* accepts."""
         while True:
             if (driver := self.drivers.get(run_id)) is None:
-                view = await self._wait_from_afar(run_id, through_pauses)
+                view = await self._wait_from_afar(run_id, until)
             else:
-                view = await self._wait_on(driver, through_pauses)
+                view = await self._wait_on(driver, until)
             if view is not None:
                 return view
             self.require_open()
 
-    async def _wait_on(self, driver: Driver, through_pauses: bool) -> RunView | None:
-        await (asyncio.shield(driver.stopped) if through_pauses else driver.rest.resting.wait())
+    async def _wait_on(self, driver: Driver, until: Goal | None) -> RunView | None:
+        await (driver.rest.resting.wait() if until else asyncio.shield(driver.stopped))
         if driver.error is not None:
             if self.closed or not isinstance(driver.error, StoreUnavailable):
                 raise driver.error
@@ -226,9 +229,12 @@ class Roster:
             return None
         view = self._recording_of(driver).view
         stays = not (self.closed or (driver.stopped.done() and _is_due(view)))
-        return view if view.ended or (stays and not through_pauses and _is_asking(view)) else None
+        if view.ended or (stays and until and until(view)):
+            return view
+        await asyncio.shield(driver.stopped)  # It is leaving, or in a long sleep.
+        return None
 
-    async def _wait_from_afar(self, run_id: str, through_pauses: bool) -> RunView | None:
+    async def _wait_from_afar(self, run_id: str, until: Goal | None) -> RunView | None:
         """Wait for a run that is not in memory. Return None once it is, or on news of it."""
         if run_id in self._just_ended:
             return (await self.recording(run_id)).view
@@ -249,7 +255,7 @@ class Roster:
                         if run_id in self.problems:
                             raise self.problems[run_id]
                         await self._wake(run_id)
-                    elif not through_pauses and _is_asking(view):
+                    elif until and until(view):
                         return view
                 self.require_open()
                 with contextlib.suppress(TimeoutError):
@@ -325,7 +331,3 @@ class Roster:
 def _is_due(view: RunView) -> bool:
     overdue = view.wake_at is not None and view.wake_at.timestamp() <= time.time()
     return overdue or view.status == "interrupted"
-
-
-def _is_asking(view: RunView) -> bool:
-    return bool(view.waiting_for and (view.questions or view.signals))
