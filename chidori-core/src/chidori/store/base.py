@@ -126,6 +126,10 @@ class Store(abc.ABC):
     ) -> list[tuple[bytes | None, int]]:
         return [await self.read_derived(run_id, name) for run_id in run_ids]
 
+    async def marks(self, run_ids: Sequence[str]) -> list[int]:
+        """Return for each run a number, cheap to get, that changes whenever its journal does."""
+        return [length for _, length in await self.read_each_derived(run_ids, "")]
+
     @abc.abstractmethod
     async def list_derived(self, run_id: str) -> list[str]: ...
 

@@ -8,7 +8,7 @@ import fcntl
 import heapq
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -123,7 +123,11 @@ class FileStore(Store):
     async def read(self, run_id: str) -> bytes:
         descriptor = self._open(run_id, os.O_RDONLY)
         with disk.explaining("read", self.locate(run_id)), open(descriptor, "rb", 0) as file:
-            return file.read()
+            content = file.read()
+            if run_id not in self._leases and not disk.try_lock(descriptor, fcntl.LOCK_SH):
+                # Its holder may be yet to sync this, and nobody is shown what a crash could undo.
+                disk.sync_file(descriptor)
+            return content
 
     async def read_derived(self, run_id: str, name: str) -> tuple[bytes | None, int]:
         content, length = None, 0
@@ -132,6 +136,9 @@ class FileStore(Store):
             with open(f"{self._runs}/{run_id}/{name}", "rb", buffering=0) as file:
                 content = file.read()
         return content, length
+
+    async def marks(self, run_ids: Sequence[str]) -> list[int]:
+        return [_mark_of(self.locate(run_id)) for run_id in run_ids]
 
     async def list_derived(self, run_id: str) -> list[str]:
         folder = f"{self._runs}/{run_id}"
@@ -229,6 +236,14 @@ async def _both(first: asyncio.Future[None], second: asyncio.Future[None]) -> No
     await asyncio.wait([first, second])
     first.result()
     second.result()
+
+
+def _mark_of(path: str) -> int:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return 0
+    return found.st_ctime_ns + found.st_size
 
 
 def _read_if_present(path: str) -> bytes | None:

@@ -245,10 +245,13 @@ class StoreContract:
             await run.settled()
         async with rig.engine() as first, rig.engine() as second:
             assert [each.id for each in await first.page(asking=True)] == [run.id]
+            assert await first.page(statuses=["completed"]) == []
             await first.handle(run.id).answer("yes")
             await first.handle(run.id).settled()
             assert await second.handle(run.id).signal("go", 7) == "delivered"
             assert await second.handle(run.id).result() == ["yes", 7]
+            assert [each.id for each in await first.page(statuses=["completed"])] == [run.id]
+            assert await first.page(asking=True) == []
         async with rig.engine() as engine:
             await engine.verify("last")
             assert [each.status async for each in engine.runs()] == ["completed"]
