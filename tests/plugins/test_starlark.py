@@ -282,7 +282,11 @@ def test_a_failure_in_a_tool_shows_the_lines_of_both_files(project):
         ("exec_js('1')", "exec_js is not offered"),
         ("prompt()", "prompt(): missing a required argument: 'text'"),
         ("try_call(1)", "try_call takes a function"),
-        ("return agent", "Use JSON data"),
+        ("return agent", "A function cannot be returned"),
+        ("return range(3)", "A range cannot be returned"),
+        ("print(range(3), [None, 'a']); fail()", 'range(3) [None, "a"]'),
+        ("retry(agent, max_attempts = '3')", "retry takes a whole max_attempts"),
+        ("fail('a\\n --> main.rs:1:1\\nb')", "agent.star:3: fail: a\n --> main.rs:1:1\nb"),
         ("SEEN.append(1)", "agent.star:3: Immutable"),
         ("agent()", "stack overflow"),
     ],
@@ -291,9 +295,32 @@ def test_a_mistake_is_explained(project, body, complaint):
     assert complaint in failure(project, f"SEEN = []\ndef agent():\n    {body}\n")
 
 
+@pytest.mark.parametrize("call", ["tool('serch')", "prompt('Go', tools = ['serch'])"])
+def test_a_misspelt_tool_is_told_the_agents_tools(project, call):
+    project.write("tools/search.star", "def search(): pass")
+
+    assert "this agent has search" in failure(project, f"def agent(): {call}", "--trusted")
+
+
+def test_running_a_file_with_no_entry_shows_no_traceback(project):
+    assert "has no entry point" in failure(project, "def main(): pass")
+
+
+def test_the_workspace_may_be_the_current_folder(project):
+    project.write("agents/copy.star", "def agent(): write_file('b.txt', read_file('a.txt'))")
+    project.write("a.txt", "tea")
+
+    project.cli("run", "agents/copy.star", "--trusted", env={"CHIDORI_WORKSPACE_ROOT": "."})
+
+    assert (project.dir / "b.txt").read_text() == "tea"
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
+        ("def agent(x): return x is None", "Compare with =="),
+        ("def agent(x): return f'{x[0]}'", "takes plain names"),
+        ("def agent():\n\tpass", "Indent with spaces"),
         ("def agent():\n    while True: pass", "agent.star:2: Parse error"),
         ("def agent():\n    promt('x')", "Variable `promt` not found"),
         ("def main(): pass", "no entry point"),

@@ -6,8 +6,9 @@ import re
 from typing import NamedTuple
 
 _FRAME = re.compile(r"^  \* (.+):(\d+), in (.+)$", re.MULTILINE)
+# The last arrow is the evaluator's. A message may quote a compiler that draws them too.
 _MESSAGE = re.compile(
-    r"^error: (.*?)(?:\n *--> ([^\n]+):(\d+):\d+\n.*)?\Z", re.MULTILINE | re.DOTALL
+    r"^error: (?:(.*)\n *--> ([^\n]+):(\d+):\d+\n|(.*))", re.MULTILINE | re.DOTALL
 )
 
 
@@ -29,4 +30,4 @@ def read_report(text: str) -> tuple[str, list[Frame]]:
     # The stack holds calls only, so it lacks the line of a failure such as a missing key.
     if found[2] and (not frames or frames[-1][:2] != (found[2], int(found[3]))):
         frames.append(Frame(found[2], int(found[3]), ""))
-    return found[1].strip(), frames
+    return (found[1] or found[4] or "").strip(), frames

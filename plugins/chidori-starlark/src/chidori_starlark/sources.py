@@ -39,5 +39,5 @@ def _read(path: Path, name: str) -> str:
         raise SourceError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError:
         raise SourceError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    syntax.parse(name, text)
+    syntax.check(name, text)
     return text

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from typing import Any
 
@@ -40,7 +40,6 @@ class Builtins:
         return {
             **{builtin.__name__: builtin for builtin in offered},
             **{name: functools.partial(_refuse, name) for name in withheld},
-            "print": _print,
         }
 
     def config(self, **options: Any) -> None:
@@ -54,7 +53,21 @@ class Builtins:
             raise chidori.UsageError('`tools` takes a list of names, such as tools=["search"].')
         turn = asyncio.Lock()
         offered = [self._offer(name, turn) if name in self._tools else name for name in tools or ()]
-        return await chidori.prompt(text, tools=offered, **chosen)
+        with self._naming_tool_files():
+            return await chidori.prompt(text, tools=offered, **chosen)
+
+    @contextlib.contextmanager
+    def _naming_tool_files(self) -> Iterator[None]:
+        """A name that no file has is taken for an MCP tool's, but is more often misspelt."""
+        try:
+            yield
+        except chidori.ChidoriError as error:
+            if not str(error).startswith("No MCP server"):
+                raise
+            known = ", ".join(self._tools) or "none"
+            raise chidori.UsageError(
+                f"No file in tools/ has that name (this agent has {known}). {error}"
+            ) from None
 
     def _offer(self, name: str, turn: asyncio.Lock) -> Any:
         async def run(**arguments: Any) -> Any:
@@ -69,7 +82,8 @@ class Builtins:
 
     async def tool(self, name: str, /, **arguments: Any) -> Any:
         if not isinstance(name, str) or name not in self._tools:
-            return await chidori.call_tool(name, **arguments)
+            with self._naming_tool_files():
+                return await chidori.call_tool(name, **arguments)
         await chidori.mark(f"tool:{name}", {"args": arguments})
         return await self._run_tool(name, arguments)
 
@@ -146,10 +160,6 @@ async def shell(command: str, *, timeout_ms: Any = 5000, **options: Any) -> dict
     chosen = _among(options, ("args", "cwd", "env"))
     result = dataclasses.asdict(await chidori.shell(command, timeout=timeout_ms / 1000, **chosen))
     return {name: value for name, value in result.items() if name != "truncated" or value}
-
-
-def _print(*values: Any) -> None:
-    print(*values, file=sys.stderr)
 
 
 def _refuse(name: str, /, *args: Any, **options: Any) -> None:

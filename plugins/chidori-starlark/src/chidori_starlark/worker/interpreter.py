@@ -8,6 +8,8 @@ import functools
 import importlib.resources
 import inspect
 import json
+import re
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -18,19 +20,31 @@ import chidori
 from chidori.hosting import called_from, failure_message, set_traceback
 from chidori_starlark import syntax
 from chidori_starlark.reports import Frame, read_report, read_stack
-from chidori_starlark.worker import bridge, catching
+from chidori_starlark.worker import bridge, rewriting
+from chidori_starlark.worker.catching import Caught, Evaluation
 from chidori_starlark.worker.steps import StepCounter
 
 T = TypeVar("T")
 
-_PRELUDE = (importlib.resources.files(__package__) / "prelude.star").read_text()
+_PRELUDE, _STOPPABLE = (
+    (importlib.resources.files(__package__) / name).read_text()
+    for name in ("prelude.star", "stoppable.star")
+)
+# Apart from the definitions, in which these names must still mean the evaluator's own.
+_REPLACE = "fail, max, min, sorted, filter, map = _chidori_replacements"
+# Rewritten text has `if` at the top level. The engine has held the user's to the real dialect.
+_DIALECT = syntax.dialect()
+_DIALECT.enable_top_level_stmt = True
 _GLOBALS = starlark.Globals.extended_by(
     [
         getattr(starlark.LibraryExtension, name)
         for name in ("CallStack", "Filter", "Json", "Map", "StructType")
     ]
 )
+_NOT_JSON = re.compile("`serde::serialize` not supported on type `(.+?)`")
 _MAX_DELAY_SECONDS = 3600
+# Above the evaluator's usual 50, as a rewritten comprehension takes a frame.
+_MAX_FRAMES = 200
 
 
 class _CallWhileChecking(BaseException):
@@ -43,10 +57,12 @@ class Interpreter:
         self.builtins: dict[str, Callable[..., Any]] = {}
         self._modules: dict[str, starlark.FrozenModule] = {}
         self._lines: dict[str, list[int]] = {}
-        self._evaluations: list[catching.Evaluation] = []
+        self._evaluations: list[Evaluation] = []
         """A tool's is on top of its caller's."""
         self._steps = StepCounter()
-        self._options = starlark.EvalOptions(check_cancelled=self._steps.tick)
+        self._options = starlark.EvalOptions(
+            check_cancelled=self._steps.tick, max_callstack_size=_MAX_FRAMES
+        )
         self._raised: BaseException | None = None
         """What a builtin raised. The evaluator passes on only its text."""
         self._checking = False
@@ -72,31 +88,40 @@ class Interpreter:
 
     def _module(self, file: str) -> starlark.FrozenModule:
         if file not in self._modules:
-            text, self._lines[file] = catching.with_exits(self.files[file])
-            self._modules[file] = self._evaluate(lambda: self._top_level(file, text))
+            text, preludes = self.files[file], [_PRELUDE + self._wrappers()]
+            self._lines[file] = list(range(1, text.count("\n") + 2))
+            if syntax.catches(text):
+                text, self._lines[file] = rewriting.with_stops(text, syntax.tree(text))
+                preludes += [_STOPPABLE, _REPLACE]
+            self._modules[file] = self._evaluate(lambda: self._top_level(file, text, preludes))
         return self._modules[file]
 
-    def _top_level(self, file: str, text: str) -> starlark.FrozenModule:
+    def _wrappers(self) -> str:
+        return "".join(
+            f"def {name}(*a, **k): return _chidori_call({name!r}, call_stack(), a, k)\n"
+            for name in self.builtins
+        )
+
+    def _top_level(self, file: str, text: str, preludes: list[str]) -> starlark.FrozenModule:
         module, stack = starlark.Module(), self._evaluations
         hooks: dict[str, Callable[..., Any]] = {
             "call": self._call_builtin,
             "back_off": self._back_off,
-            "begin": lambda: stack[-1].begin(),
-            "exit": lambda function: stack[-1].should_exit(function),
-            "end": lambda: stack[-1].end(),
+            "note": self._note,
+            "print": lambda text: stack[-1].once(lambda: print(text, file=sys.stderr)),
         }
         for name, hook in hooks.items():
             module.add_callable(f"_chidori_{name}", functools.partial(self._guarded, hook))
-        wrappers = "".join(
-            f"def {name}(*a, **k): return _chidori_call({name!r}, call_stack(), a, k)\n"
-            for name in self.builtins
-        )
-        starlark.eval(module, syntax.parse("<builtins>", _PRELUDE + wrappers), _GLOBALS)
-        starlark.eval_with(self._options, module, syntax.parse(file, text), _GLOBALS)
+        module.add_callable("_chidori_begin", lambda: stack[-1].begin())
+        module.add_callable("_chidori_stop", lambda: stack[-1].stop())
+        module.add_callable("_chidori_end", lambda: stack[-1].end())
+        for prelude in preludes:
+            starlark.eval(module, starlark.parse("<builtins>", prelude, _DIALECT), _GLOBALS)
+        starlark.eval_with(self._options, module, starlark.parse(file, text, _DIALECT), _GLOBALS)
         return module.freeze()
 
     def _evaluate(self, start: Callable[[], T]) -> T:
-        self._evaluations.append(evaluation := catching.Evaluation())
+        self._evaluations.append(evaluation := Evaluation())
         try:
             while True:
                 try:
@@ -104,7 +129,7 @@ class Interpreter:
                 except starlark.StarlarkError as failure:
                     error, message = self._explain(str(failure))
                 catchable = not self._steps.exhausted and isinstance(error, Exception)
-                if not (catchable and evaluation.catch(error, message)):  # type: ignore[arg-type]
+                if not (catchable and evaluation.start_again(Caught(error, message))):  # type: ignore[arg-type]
                     raise error
         finally:
             self._evaluations.pop()
@@ -137,15 +162,38 @@ class Interpreter:
             return _as_json(self._wait(lambda: located(site)))
 
         self._steps.restart()
-        return self._evaluations[-1].once(perform)
+        return self._once(perform)
+
+    def _once(self, perform: Callable[[], Any]) -> Any:
+        evaluation = self._evaluations[-1]
+
+        def attempted() -> Any:
+            try:
+                return perform()
+            except Exception as error:
+                if self._steps.exhausted or not evaluation.attempts:
+                    raise
+                return Caught(error, failure_message(error))
+
+        return evaluation.once(attempted)
+
+    def _note(self, message: str) -> bool:
+        """Return whether an attempt takes this error of `fail`."""
+        evaluation = self._evaluations[-1]
+        if evaluation.attempts:
+            evaluation.once(lambda: Caught(chidori.ChidoriError(message), message.strip()))
+        return evaluation.attempts > 0
 
     def _back_off(self, milliseconds: float) -> None:
-        evaluation = self._evaluations[-1]
-        # Trying again after a refusal would pester a person.
-        if evaluation.caught and isinstance(evaluation.caught.error, chidori.PolicyDenied):
-            raise evaluation.caught.error
-        seconds = min(milliseconds / 1000, _MAX_DELAY_SECONDS)
-        evaluation.once(lambda: self._wait(lambda: asyncio.sleep(seconds)))
+        caught = self._evaluations[-1].caught
+
+        def perform() -> None:
+            # Trying again after a refusal would pester a person.
+            if caught and isinstance(caught.error, chidori.PolicyDenied):
+                raise caught.error
+            self._wait(lambda: asyncio.sleep(min(milliseconds / 1000, _MAX_DELAY_SECONDS)))
+
+        self._once(perform)
 
     def _wait(self, start: Callable[[], Any]) -> Any:
         if self._checking:
@@ -156,7 +204,7 @@ class Interpreter:
 
     def _explain(self, report: str) -> tuple[BaseException, str]:
         """Return the exception for an evaluator's *report*, and the text for `try_call`."""
-        message, frames = read_report(report)
+        message, frames = read_report(rewriting.without_numbering(report))
         frames = self._own(frames)
         error, self._raised = self._raised, None
         if error is not None:
@@ -164,10 +212,10 @@ class Interpreter:
         else:
             if self._steps.exhausted:
                 message = self._steps.complaint()
-            elif "`serde::serialize`" in message:
+            elif found := _NOT_JSON.search(message):
                 message = (
-                    "A function cannot be returned from an agent or a tool, or given to this "
-                    f"builtin. Use JSON data. ({message})"
+                    f"A {found[1]} cannot be returned from an agent or a tool, or given to this "
+                    "builtin. Use JSON data."
                 )
             where = f"{frames[-1].file}:{frames[-1].line}: " if frames else ""
             error = chidori.ChidoriError(where + message)
@@ -210,4 +258,6 @@ def _nearest(value: Any) -> Any:
 
 
 def _no_entry(file: str) -> chidori.SourceError:
-    return chidori.SourceError(f"{file} has no entry point. Name its main function `agent`.")
+    error = chidori.SourceError(f"{file} has no entry point. Name its main function `agent`.")
+    set_traceback(error, "")
+    return error
