@@ -54,6 +54,16 @@ def test_values_keep_their_types_and_order(project):
     assert output == [value, ["z", "a"], "float"]
 
 
+def test_a_response_may_hold_nan_and_half_of_an_emoji(project):
+    project.env["CHIDORI_HTTP_ALLOW_HOSTS"] = "127.0.0.1"
+    with WebServer() as web:
+        url = web.reply("/a", r'[NaN, "cut \ud83d", "\ud83d\ude00"]')
+
+        output = run(project, "def agent(url): return http(url)['body']", "-i", f"url={url}")
+
+    assert output == [None, "cut \ufffd", "\U0001f600"]
+
+
 def test_a_file_may_have_a_bom_and_crlf(project):
     (project.dir / STAR).write_bytes(b'\xef\xbb\xbfdef agent():\r\n    return """a\r\nb"""\r\n')
 

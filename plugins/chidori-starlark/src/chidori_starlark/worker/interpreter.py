@@ -42,6 +42,7 @@ _GLOBALS = starlark.Globals.extended_by(
     ]
 )
 _NOT_JSON = re.compile("`serde::serialize` not supported on type `(.+?)`")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_DELAY_SECONDS = 3600
 # Above the evaluator's usual 50, as a rewritten comprehension takes a frame.
 _MAX_FRAMES = 200
@@ -245,8 +246,9 @@ _signature = functools.lru_cache(64)(inspect.signature)
 
 
 def _as_json(value: Any) -> Any:
-    """A Python child or a caller may give values, such as dates, that Starlark lacks."""
-    return json.loads(json.dumps(value, default=_nearest))
+    """Values may hold what the evaluator cannot take: dates, NaN, half of a surrogate pair."""
+    text = _SURROGATE.sub("\ufffd", json.dumps(value, default=_nearest, ensure_ascii=False))
+    return json.loads(text, parse_constant=lambda _: None)
 
 
 def _nearest(value: Any) -> Any:
