@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.fake_model import Fake, calls, says, texts
-from support.typescript import failure_of, output_of
+from support.typescript import failure_of, output_of, write_agent
 
 
 async def test_a_prompts_options_reach_the_model_and_fenced_json_is_parsed(project):
@@ -183,11 +183,36 @@ async def test_input_that_misses_a_json_schema_gets_a_line_for_each_issue(projec
     assert "InputValidationError" in view.traceback
 
 
+def test_log_takes_what_console_log_does(project):
+    write_agent(
+        project,
+        """
+        await chidori.log("n", 3);
+        await chidori.log({ a: 1 }, [2]);
+        await chidori.log("failed", new Error("no"));
+        """,
+    )
+
+    assert project.cli("run", "agent.ts").stderr.splitlines()[1:] == [
+        "n value=3",
+        '{"a":1} value=[2]',
+        'failed value="Error: no"',
+    ]
+
+
+def test_a_default_fits_a_choice_as_an_answer_does(project):
+    write_agent(project, "return chidori.input('Go?', { choices: ['Yes', 'No'], default: 'no' });")
+
+    assert project.json("run", "agent.ts", input="\n") == "No"
+
+
 @pytest.mark.parametrize(
     ("body", "error"),
     [
         ("await chidori.prompt(chidori.template('x'));", "Is an `await` missing?"),
         ("defineTool({ name: 'x' });", "needs a `name` and a `run`"),
+        ("return { a: chidori.template('x') };", '"a" is a promise'),
+        ("await chidori.prompt('Hi', 'gpt-4o');", "must be an object"),
         ("return 1n;", "output cannot be written as JSON"),
         ("await new Promise(() => {});", "can never happen"),
         ("setTimeout(() => { throw Error('late'); }); await chidori.signal('x');", "Error: late"),

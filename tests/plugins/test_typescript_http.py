@@ -57,6 +57,24 @@ async def test_a_network_error_is_a_type_error_and_a_signal_aborts(project, web)
     assert await output_of(project, body, urls) == ["TypeError", "TimeoutError"]
 
 
+async def test_a_write_or_request_that_nothing_awaits_is_still_made(project, web):
+    body = """
+        await Promise.race([fetch(input.stalled), new Promise((done) => setTimeout(done, 20))]);
+        chidori.signal("never");
+        chidori.workspace.write("note.txt", "kept");
+        chidori.memory.set("key", "kept");
+        fetch(input.hook, { method: "POST" });
+        return 1;
+    """
+    urls = {"stalled": web.stall("/stalled"), "hook": web.reply("/hook")}
+
+    assert await output_of(project, body, urls) == 1
+
+    assert "/hook" in web.targets
+    assert (project.dir / "note.txt").read_text() == "kept"
+    assert "kept" in (project.dir / ".chidori/memory/default.json").read_text()
+
+
 async def test_node_http_is_captured_however_a_package_reaches_it(project, web):
     web.reply("/zipped", gzip.compress(b"plain"), headers={"Content-Encoding": "gzip"})
     project.write("node_modules/old/package.json", '{"name": "old", "version": "1.2.3"}')

@@ -156,6 +156,14 @@ async def test_a_changed_call_stops_the_replay_and_cannot_be_caught(project):
             await engine.replay("last")
 
 
+async def test_json_is_imported_with_or_without_its_attribute(project):
+    (project.dir / "d.json").write_bytes(b'\xef\xbb\xbf{"a":\r\n 1}')
+    project.write("b.ts", 'export { default } from "./d.json" with { type: "json" };')
+    top = 'import a from "./d.json"; import b from "./b.ts";'
+
+    assert await output_of(project, "return [a, b];", top=top) == [{"a": 1}] * 2
+
+
 async def test_an_error_shows_the_typescript_lines(project):
     project.write(
         "a b/lïb.ts",
@@ -177,13 +185,16 @@ async def test_an_error_shows_the_typescript_lines(project):
         ("type A = 1;\n\nconst = 3;", r"agent\.ts.*3"),
         ("export const other = 1;", "has no entry"),
         ('import "./gone.ts";', r"imports \./gone\.ts, which is not there"),
-        ('import "not-installed";', "not-installed"),
+        ('import "not-installed";', "not-installed, which is not in node_modules"),
+        ('import "chidori";', 'is in "chidori:agent"'),
+        ('import "./bad.json" with { type: "json" };', r"bad\.json is not JSON"),
         ('import "../outside.ts";', "outside"),
         ('import "./.hidden/a.json";', "hidden"),
         ('await import("./agent.ts");', "dynamic import"),
     ],
 )
 async def test_check_says_why_an_agent_does_not_load(project, source, error):
+    project.write("bad.json", "{,}")
     for name, text in {"agent.ts": source, "../outside.ts": "", ".hidden/a.json": "1"}.items():
         project.write(name, text)
 

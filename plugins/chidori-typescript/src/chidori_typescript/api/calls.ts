@@ -2,7 +2,7 @@
 
 import type { Chidori, Data } from "../chidori.d.ts";
 import { call } from "../worker/calls.ts";
-import { usageError } from "../worker/failures.ts";
+import { asJson, usageError } from "../worker/failures.ts";
 import { spec } from "../worker/project.ts";
 import { hash } from "../worker/randomness.ts";
 
@@ -13,7 +13,9 @@ export function expect(what: string, value: unknown, type: string): void {
   if ((Array.isArray(value) ? "list" : typeof value) === type) return;
   const shown = Deno.inspect(value).slice(0, 80);
   const hint = value instanceof Promise ? " Is an `await` missing?" : "";
-  throw usageError(`${what} must be a ${type}, not ${shown}.${hint}`);
+  throw usageError(
+    `${what} must be ${type === "object" ? "an" : "a"} ${type}, not ${shown}.${hint}`,
+  );
 }
 
 export function milliseconds(what: string, value?: number | null): number | undefined {
@@ -27,13 +29,17 @@ export function given(options: object): Record<string, Data> {
   return Object.fromEntries(Object.entries(options).filter(([, value]) => value != null));
 }
 
+function folded(answer: string): string {
+  return answer.replace(/\s/g, "").toLowerCase();
+}
+
 export const calls = {
   input(prompt, { choices, default: fallback, details, type } = {}) {
     expect("The prompt of chidori.input", prompt, "string");
     expect("choices", choices ?? [], "list");
     for (const choice of choices ?? []) expect("Each of the choices", choice, "string");
     expect("default", fallback ?? "", "string");
-    if (fallback != null && choices?.length && !choices.includes(fallback)) {
+    if (fallback != null && choices?.length && !choices.map(folded).includes(folded(fallback))) {
       throw usageError(
         `The default "${fallback}" is not one of the choices: ${choices.join(", ")}.`,
       );
@@ -77,6 +83,18 @@ export const calls = {
     return call("step", { name }, { body, hints });
   },
 
-  log: (message, fields) => call("log", given({ message: String(message), fields })),
+  // People call this as they do console.log.
+  log(message: unknown, fields: unknown) {
+    const isData = typeof message === "object" && !(message instanceof Error);
+    const value = fields instanceof Error ? String(fields) : asJson("The fields", fields);
+    return call(
+      "log",
+      given({
+        message: isData ? JSON.stringify(asJson("The message", message)) : String(message),
+        fields: typeof value === "object" && !Array.isArray(value) ? value : { value },
+      }),
+    );
+  },
+
   mark: (label, data) => call("mark", { label: label ?? null, data: data ?? null }),
 } satisfies Partial<Chidori>;

@@ -38,6 +38,7 @@ export const context: Chidori["context"] = (options) =>
 
 export async function prompt(asked: string, options: PromptOptions = {}): Promise<Data> {
   expect("The text of chidori.prompt", asked, "string");
+  expect("The second argument of chidori.prompt", options, "object");
   expect("tools", options.tools ?? [], "list");
   if (options.tools?.length) return (await context().user(asked).prompt(options)).text;
   const origin = here();

@@ -18,12 +18,19 @@ interface CallOptions {
 interface Waiting extends PromiseWithResolvers<unknown> {
   origin: string;
   body?: () => unknown;
+  /** Whether the run's end waits for it. */
+  owed: () => boolean;
 }
+
+// These take a moment, and an agent that does not await one still means it to happen.
+const BRIEF = /^(memory|workspace|app_data|compensation|spawn_agent|send_agent)$/;
+// These may be the slow losers of a race. Once they have started, the engine decides their fate.
+const OUTWARD = /^(http|tool)$/;
 
 const waiting = new Map<number, Waiting>();
 const issued: Issued[] = [];
 const cancels: number[] = [];
-let ordinals = 0;
+let ordinals = 0, firstOfTurn = 0;
 export let inStep = false;
 
 export function refuseInStep(what: string): void {
@@ -36,7 +43,8 @@ export function call<T = Data>(name: string, args: object, options: CallOptions 
   const copy = asJson(`An argument of ${name}`, args);
   const ordinal = ordinals++;
   const [frame] = framesOf(origin);
-  const pending = { ...Promise.withResolvers(), origin, body };
+  const owed = () => BRIEF.test(name) || (OUTWARD.test(name) && ordinal >= firstOfTurn);
+  const pending = { ...Promise.withResolvers(), origin, body, owed };
   waiting.set(ordinal, pending);
   issued.push([ordinal, name, copy, frame ? `${frame.file}:${frame.line}` : null, hints]);
   signal?.addEventListener("abort", () => {
@@ -63,6 +71,15 @@ export function compute(ordinal: number): Outcome {
   } finally {
     inStep = false;
   }
+}
+
+export function beginTurn(): void {
+  firstOfTurn = ordinals;
+}
+
+/** Return the calls that would be lost if the run ended now. */
+export function owedCalls(): Promise<unknown>[] {
+  return [...waiting.values()].filter((each) => each.owed()).map((each) => each.promise);
 }
 
 export function anyWaiting(): boolean {

@@ -58,9 +58,13 @@ export function capture(thrown: unknown): Failure {
 }
 
 /** Return a copy of `value` as a replay will see it. */
-export function asJson(what: string, value: unknown): unknown {
+export function asJson(
+  what: string,
+  value: unknown,
+  replacer?: (key: string, value: unknown) => unknown,
+): unknown {
   try {
-    return JSON.parse(JSON.stringify(value) ?? "null");
+    return JSON.parse(JSON.stringify(value, replacer) ?? "null");
   } catch (error) {
     throw chidoriError("ValueRefused", `${what} cannot be written as JSON: ${messageOf(error)}`);
   }

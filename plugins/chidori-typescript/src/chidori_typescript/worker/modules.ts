@@ -21,12 +21,20 @@ export function importAgent(): Promise<{ entry: Record<string, unknown> }> {
   registerHooks({
     resolve(specifier, context, next) {
       const url = resolve(specifier, context.parentURL, context.conditions.includes("require"));
-      return url ? { url, shortCircuit: true } : next(specifier, context);
+      if (url) return { url, shortCircuit: true };
+      const found = next(specifier, context), importer = nameOf(context.parentURL);
+      // Deno takes the name of a package that it cannot find for a file's.
+      const asFile = URL.parse(specifier, context.parentURL)?.href;
+      if (importer && found.url.startsWith("file:") && found.url === asFile) {
+        refuse(missingPackage(importer, specifier));
+      }
+      return found;
     },
   });
   const serving = registerHooks({
     load(url, context, next) {
-      const source = sourceOf(url), format = url.endsWith(".json") ? "json" : "module";
+      const asData = context.importAttributes?.type === "json";
+      const source = sourceOf(url, asData), format = asData ? "json" : "module";
       return source === undefined ? next(url, context) : { source, format, shortCircuit: true };
     },
   });
@@ -61,14 +69,29 @@ function resolve(specifier: string, parent: string | undefined, required: boolea
   );
 }
 
-function sourceOf(url: string): string | undefined {
+function missingPackage(importer: string, specifier: string): string {
+  const remedy = specifier === "chidori"
+    ? 'The API is in "chidori:agent".'
+    : "Install it with npm, or start a file's path with `./`.";
+  return `${importer} imports ${specifier}, which is not in node_modules. ${remedy}`;
+}
+
+function sourceOf(url: string, asData: boolean): string | undefined {
   if (url === LINKED) return `dispatchEvent(new Event("${LINKED}"));`;
   if (url === ROOT) {
     return `import "${LINKED}"; export * as entry from ${JSON.stringify(urlOf(program.entry))};`;
   }
   const name = nameOf(url);
   if (name === undefined) return undefined;
-  return name.endsWith(".json") ? program.files[name] : compile(program.files[name], url);
+  const text = program.files[name];
+  if (!name.endsWith(".json")) return compile(text, url);
+  try {
+    JSON.parse(text);
+  } catch (error) {
+    refuse(`${name} is not JSON: ${messageOf(error)}`);
+  }
+  // As in tsc, `with { type: "json" }` may be left out.
+  return asData ? text : `export default JSON.parse(${JSON.stringify(text)});`;
 }
 
 export function compile(text: string, url: string): string {

@@ -3,7 +3,7 @@
 import { entryOf } from "../api/entry.ts";
 import { chidori } from "../api/agent.ts";
 import { loopEmptied, nextTurnOfLoop, releaseOne } from "./background.ts";
-import { anyWaiting, settle, takeNews } from "./calls.ts";
+import { anyWaiting, beginTurn, owedCalls, settle, takeNews } from "./calls.ts";
 import { advanceTo } from "./clock.ts";
 import { setAudible } from "./console.ts";
 import { send } from "./engine.ts";
@@ -55,6 +55,7 @@ export class Run {
   }
 
   #accept([kind, number, time, value, reads]: Delivery): boolean {
+    beginTurn();
     advanceTo(time);
     rekey(this.#seeds);
     recall(reads);
@@ -81,11 +82,19 @@ export class Run {
       const module = await importAgent().finally(() => this.#importing = false);
       const entry = entryOf(module.entry);
       const output = spec.check_only ? null : await entry(input, chidori);
-      this.#outcome ??= { value: asJson("The agent's output", output) };
+      const value = asJson("The agent's output", output, refusePromise), owed = owedCalls();
+      if (owed.length) await Promise.allSettled(owed);
+      this.#outcome ??= { value };
     } catch (error) {
       this.#outcome ??= { error: capture(error) };
     }
   }
+}
+
+/** JSON would have it as `{}`. */
+function refusePromise(key: string, value: unknown): unknown {
+  if (value instanceof Promise) throw Error(`"${key}" is a promise. Is an \`await\` missing?`);
+  return value;
 }
 
 function isWaiting(): boolean {
