@@ -36,6 +36,20 @@ async def test_blocks_leave_no_whitespace_and_an_undefined_can_be_tested(project
     ) == ["1 <Ada>\n2 <Ada>\n", "no", "none", "<Ada>.j2"]
 
 
+async def test_a_key_that_is_named_like_a_method_is_still_the_key(project):
+    order = "{% set order = {'items': [{'values': 3}], 'id': 7} %}"
+    *texts, missing = await render(
+        project,
+        order + "{% for each in order.items %}{{ loop.index }}:{{ each.values }}{% endfor %}",
+        order + "{% for key, _ in order.items() %}{{ key.upper() }} {% endfor %}",
+        order + "{{ order.items[0].get('values', order.items) }} {{ order.keys is defined }}",
+        order + "{{ order.keys }}",
+    )
+
+    assert texts == ["1:3", "ITEMS ID ", "3 False"]
+    assert "line 1: 'dict object' has no attribute 'keys'" in missing
+
+
 async def test_an_error_names_the_template_and_the_line(project):
     project.write("p/main.j2", "{% include 'part.j2' %}")
     project.write("p/part.j2", "one\n{{ nobody }}")

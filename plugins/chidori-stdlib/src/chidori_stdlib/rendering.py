@@ -15,7 +15,9 @@ from types import CodeType
 from typing import Any
 
 import jinja2
+from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
 from chidori.plugin import unpack
 
@@ -60,14 +62,35 @@ class EngineLoader(jinja2.BaseLoader):
         return _template(text, path)
 
 
-_environment = ImmutableSandboxedEnvironment(
-    trim_blocks=True, lstrip_blocks=True, undefined=TestableUndefined
-)
+class DotsAsKeys(NodeTransformer):
+    """Left to itself, Jinja takes `order.items` for the dict's method, and prints that."""
+
+    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Getitem:
+        key = nodes.Const(node.attr, lineno=node.lineno)
+        return nodes.Getitem(self.visit(node.node), key, node.ctx, lineno=node.lineno)
+
+    def visit_Call(self, node: nodes.Call) -> nodes.Call:
+        callee = node.node
+        self.generic_visit(node)
+        if isinstance(callee, nodes.Getattr) and isinstance(node.node, nodes.Getitem):
+            callee.node, node.node = node.node.node, callee
+        return node
+
+
+class Environment(ImmutableSandboxedEnvironment):
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if type(obj) is dict and isinstance(argument, str) and argument not in obj:
+            return self.undefined(obj=obj, name=argument)
+        return super().getitem(obj, argument)
+
+
+_environment = Environment(trim_blocks=True, lstrip_blocks=True, undefined=TestableUndefined)
 
 
 @functools.lru_cache(maxsize=128)
 def _compiled(text: str, path: str) -> CodeType:
-    return _environment.compile(text, path, _FRAME_PREFIX + path)
+    tree = DotsAsKeys().visit(_environment.parse(text, path, _FRAME_PREFIX + path))
+    return _environment.compile(tree.set_environment(_environment), path, _FRAME_PREFIX + path)
 
 
 def _template(text: str, path: str) -> jinja2.Template:
