@@ -200,6 +200,18 @@ def test_trace_shows_a_line_for_each_record_and_totals(project, output):
     assert project.json("trace", "last", "--seq", 1)["request"]["messages"][0]["role"] == "user"
 
 
+def test_trace_shows_calls_whose_arguments_have_an_unusual_shape(project):
+    project.agent("""
+        @chidori.agent
+        async def main():
+            await chidori.call("log", message="odd", fields=[1])
+            await chidori.call("signal", name="__chidori.alarm__", timeout_ms="soon")
+    """)
+    project.cli("run", "agent.py", code=1)
+
+    assert "odd [1]" in project.cli("trace", "last").stdout
+
+
 def test_runs_lists_the_latest_first_and_goes_on_past_a_damaged_one(project, output):
     damaged = project.journal()
     project.cli("run", "agent.py", code=1)

@@ -26,8 +26,9 @@ def subject(record: Record) -> str:
         case "prompt", _:
             return "(the dialogue continues)"
         case "log", {"message": message}:
-            return f"{message} {_fields(args.get('fields') or {})}"
-        case "signal", {"name": "__chidori.alarm__", "timeout_ms": delay}:
+            fields = args.get("fields") or {}
+            return f"{message} {_fields(fields) if isinstance(fields, dict) else _brief(fields)}"
+        case "signal", {"name": "__chidori.alarm__", "timeout_ms": int(delay) | float(delay)}:
             return f"alarm in {delay / 1000:g} s"
     main = next(
         (args[key] for key in ("prompt", "label", "name", "names", "path") if key in args), None
