@@ -135,7 +135,7 @@ async def test_an_agent_out_of_restarts_stays_failed_until_replaced_and_its_mail
         await registry.ensure("c", counter, {})
         await eventually(lambda: project.tally()[-1] == "v1 2")
         await status_becomes(registry, "hibernating")
-        descriptor = await registry.descriptor("c")
+        (descriptor,) = await registry.descriptors()
         assert (descriptor["listen"]["names"], descriptor["source"]) == (
             ["add", "end"],
             "counter.py",
@@ -161,7 +161,7 @@ async def test_a_spawn_cut_off_by_a_crash_does_not_spawn_twice_and_inherits_the_
 
     async with project.open(policy=None) as engine:
         assert await (await engine.resume(view.id)).result() == view.output
-        assert len(await engine.services.resource(Registry).names()) == 1
+        assert len(await engine.services.resource(Registry).descriptors()) == 1
     assert project.tally() == []
 
 
@@ -169,3 +169,57 @@ async def test_only_a_detached_agent_may_continue_as_new(project):
     project.agent("@chidori.agent\nasync def main():\n    await chidori.continue_as_new({})")
 
     assert "Only a detached agent" in (await project.run()).error
+
+
+@pytest.fixture
+def spawning_actor(project, counter):
+    project.agent(
+        '@chidori.agent\nasync def main():\n    await chidori.agents.spawn("counter.py", name="c")',
+        "actor.py",
+    )
+    project.agent("""
+        @chidori.agent
+        async def main(intercept: dict):
+            return (await (await chidori.actors.spawn("actor.py", intercept=intercept)).join()).error
+    """)
+
+
+@pytest.mark.parametrize("intercept", [{"tools": []}, {"workspace": "corner"}])
+async def test_a_narrowed_actor_cannot_escape_through_a_detached_agent(
+    project, spawning_actor, intercept
+):
+    assert "cannot spawn a detached agent" in await project.output({"intercept": intercept})
+
+
+@pytest.mark.parametrize(("intercept", "model"), [({}, "runs"), ({"model": "actors"}, "actors")])
+async def test_an_agent_inherits_the_default_model_of_its_spawner(
+    project, spawning_actor, intercept, model
+):
+    async with project.open() as engine:
+        await (await engine.start("agent.py", {"intercept": intercept}, model="runs")).result()
+        (descriptor,) = await engine.services.resource(Registry).descriptors()
+
+    assert descriptor["model"] == model
+
+
+async def test_joins_that_timed_out_do_not_pile_up_or_displace_one_that_waits(project, counter):
+    project.agent("""
+        @chidori.agent
+        async def main():
+            agent = await chidori.agents.spawn("counter.py", name="c")
+            patient = asyncio.ensure_future(agent.join())
+            for _ in range(100):
+                await agent.join(timeout=0.001)
+            await chidori.signal("go")
+            return (await patient).status
+    """)
+    async with project.open() as engine:
+        run = await engine.start("agent.py")
+        async with asyncio.timeout(60):
+            while "go" not in (await run.view()).signals:
+                await asyncio.sleep(0.01)
+
+        assert (project.dir / ".chidori/agents/c.json").read_text().count(run.id) <= 16
+        await engine.services.resource(Registry).stop("c")
+        await run.signal("go")
+        assert await run.result() == "stopped"

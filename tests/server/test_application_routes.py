@@ -28,6 +28,13 @@ async def main(greeting: str = ""):
     while (mail := await chidori.signal(["mail", "end"])).name == "mail":
         await note(f"{mail.sender['route']} {mail.payload!r}")
 """
+RELAY = """
+@chidori.agent
+async def main(count: int = 0):
+    await chidori.signal("mail")
+    await chidori.util.try_call(lambda: note(f"VERSION {count}"))
+    await chidori.continue_as_new({"count": count + 1})
+"""
 ONCE = """
 @chidori.agent
 async def main(event: dict):
@@ -132,6 +139,25 @@ def test_a_restart_keeps_a_living_agent_and_replaces_one_that_has_ended(server, 
     server.stop()
     server.start()
     wait_until(lambda: starts() == 2)
+
+
+def test_a_living_agent_takes_an_edited_manifest_and_policy_when_it_continues_as_new(project):
+    def deploy(file, model):
+        project.agent(NOTE + RELAY.replace("VERSION", file), file)
+        entry = f"{{name: desk, agent: {file}, keep_alive: true, model: {model}}}"
+        project.write("chidori.app.yml", f"agents: [{entry}]")
+
+    deploy("old.py", "small")
+    Server(project).start().stop()
+    (project.dir / "old.py").unlink()
+    deploy("new.py", "large")
+
+    with Server(project, "--trusted") as server:
+        for _ in range(2):
+            assert server.post("/agents/detached/desk/send", {"name": "mail"}).status == 200
+
+        assert wait_until(project.tally, 30) == ["new.py 1"]
+        assert server.get("/agents/detached").json["agents"][0]["descriptor"]["model"] == "large"
 
 
 def test_a_faulty_manifest_stops_the_server_before_its_port_opens(project):

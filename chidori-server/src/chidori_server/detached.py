@@ -21,11 +21,9 @@ def _registry(request: web.Request) -> Registry:
 
 
 async def listing(request: web.Request) -> web.Response:
-    registry = _registry(request)
-    descriptors = [await registry.descriptor(name) for name in await registry.names()]
     agents = [
         {"name": each["name"], "run_id": each["run_id"], "descriptor": ordinary(each)}
-        for each in descriptors
+        for each in await _registry(request).descriptors()
     ]
     return json_response({"agents": agents})
 

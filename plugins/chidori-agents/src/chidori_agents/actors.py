@@ -12,11 +12,19 @@ from typing import Any
 
 from chidori import UsageError
 from chidori.plugin import Call, Child, Family, WaitForSignal
-from chidori_agents.options import Restarts, amount, checked_name, inward, timeout_of
+from chidori_agents.options import (
+    INTERNAL,
+    Restarts,
+    amount,
+    checked_name,
+    inward,
+    results_of,
+    timeout_of,
+)
 
 MAX_ACTORS = 128
 MAX_DEPTH = 3
-DOWN = "__chidori.down__"
+DOWN = f"{INTERNAL}down__"
 
 
 def pid_of(actor: Child) -> str:
@@ -24,7 +32,7 @@ def pid_of(actor: Child) -> str:
 
 
 def mailbox_of(child: int) -> str:
-    return f"__chidori.actor__{child}/"
+    return f"{INTERNAL}actor__{child}/"
 
 
 def _actors(family: Family, *, live: bool = False) -> Iterator[Child]:
@@ -51,6 +59,8 @@ def _sender(family: Family, child: int) -> dict[str, str]:
 async def _spawn(call: Call) -> dict[str, Any]:
     family, options = call.run.family, call.args.get("options") or {}
     name = None if options.get("name") is None else checked_name(options["name"])
+    if name == "parent":
+        raise UsageError('"parent" is the address of an actor\'s spawner. Choose another name.')
     labels = {
         "name": name,
         "restarts": list(Restarts.of(options, "never")),
@@ -158,9 +168,8 @@ async def _stop(call: Call) -> dict[str, Any]:
 
 
 def _outcome(actor: Child) -> dict[str, Any]:
-    known = {"output": actor.output, "error": actor.error, "pendingPrompt": actor.prompt}
     head = {"pid": pid_of(actor), "status": actor.status, "restarts": actor.restarts}
-    return head | {key: value for key, value in known.items() if value is not None}
+    return head | results_of(actor)
 
 
 def _status(call: Call) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from chidori import UsageError
 from chidori.plugin import Call, Child
-from chidori_agents.options import agent_file, amount, inward
+from chidori_agents.options import agent_file, amount, inward, results_of
 
 MAX_VARIANTS = 16
 
@@ -46,13 +46,12 @@ async def _branch(call: Call) -> list[dict[str, Any]]:
 
 
 def _outcome(branch: Child) -> dict[str, Any]:
-    known = {"output": branch.output, "error": branch.error, "pendingPrompt": branch.prompt}
-    head = {
+    return {
         "label": branch.labels["label"],
         "branchId": branch_id(branch),
         "status": status_of(branch),
+        **results_of(branch),
     }
-    return head | {key: value for key, value in known.items() if value is not None}
 
 
 FUNCTIONS = [inward("branch", _branch)]

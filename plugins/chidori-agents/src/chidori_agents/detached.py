@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from typing import Any
 
 from chidori import RunNotFound, UsageError
 from chidori.plugin import Call, HostFunction, WaitForSignal, pack
 from chidori_agents.options import Restarts, agent_file, checked_name, inward, timeout_of
-from chidori_agents.registry import Registry, State
+from chidori_agents.registry import ENDED, Registry, State, join_signal
 
 
 def _registry(call: Call) -> Registry:
@@ -21,21 +20,32 @@ def _key(call: Call) -> str:
     return f"{call.run.id}:{call.seq}"
 
 
+def _handle(state: State) -> dict[str, Any]:
+    return {"name": state["name"], "runId": state["runId"]}
+
+
 async def _spawn(call: Call) -> dict[str, Any]:
     options, input = call.args.get("options") or {}, call.args.get("input")
     file = agent_file(call, call.args.get("source"))
+    if any("tools" in limits or "workspace" in limits for limits in call.limits):
+        raise UsageError(
+            "An actor whose tools or workspace are narrowed cannot spawn a detached agent, which "
+            "would be free of those limits. Use actors.spawn, or have the parent spawn it."
+        )
+    recording = await call.run.services.engine.handle(call.run.id).recording()
+    models = [options, *reversed(call.limits), {"model": recording.manifest().get("default_model")}]
     state = await _registry(call).ensure(
-        options.get("name") or hashlib.sha256(_key(call).encode()).hexdigest()[:12],
+        options.get("name"),
         file,
         input,
         **Restarts.of(options, "resume")._asdict(),
-        model=options.get("model") or call.run.journal.history.terms.get("model"),
+        model=next(filter(None, (each.get("model") for each in models)), None),
         owner=(call.run.id, _key(call)),
         posture=call.run.posture,
         budget=call.run.journal.history.terms.get("budget"),
         trace=call.run.services.plugins.hook.chidori_trace_context(call=call),
     )
-    return {"name": state["name"], "runId": state["runId"]}
+    return _handle(state)
 
 
 async def _send(call: Call) -> dict[str, bool]:
@@ -49,9 +59,9 @@ async def _send(call: Call) -> dict[str, bool]:
 
 
 async def _join(call: Call) -> State | WaitForSignal:
-    signal = f"__chidori.join__{call.seq}"
+    signal = join_signal(call.seq)
     state = await _registry(call).watch(checked_name(call.args.get("to")), call.run.id, signal)
-    if state["status"] in ("completed", "failed", "stopped"):
+    if state["status"] in ENDED:
         return state
     return WaitForSignal(
         [signal], timeout_of(call), then=lambda got: got["payload"] or pack(state), quiet=True
@@ -71,7 +81,7 @@ async def _lookup(call: Call) -> dict[str, Any] | None:
         state = await _registry(call).state(checked_name(call.args.get("name")))
     except RunNotFound:
         return None
-    return {"name": state["name"], "runId": state["runId"]}
+    return _handle(state)
 
 
 def _continue_as_new(call: Call) -> None:

@@ -10,6 +10,7 @@ import chidori
 from chidori_agents import compensations
 from chidori_agents.actors import pid_of
 from chidori_agents.branches import branch_id, status_of
+from chidori_agents.options import unread_mail
 from chidori_agents.registry import Registry
 
 _HINTS = {
@@ -30,9 +31,7 @@ async def holdings(engine: chidori.Engine, run_id: str) -> dict[str, Any]:
         if record["function"] in ("join_actor", "stop_actor")
         and record["result"]["status"] != "running"
     }
-    unread = [
-        letter.name for letter in recording.unread() if not letter.name.startswith("__chidori.")
-    ]
+    unread = [letter.name for letter in unread_mail(recording)]
     return {
         "run_id": recording.id,
         "status_hint": _HINTS.get(recording.view.status, "unknown"),

@@ -1,4 +1,4 @@
-"""What actors and detached agents have in common: names, paths and restart strategies."""
+"""What actors, branches and detached agents share: names, paths, results and restarts."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chidori import SourceError, UsageError
-from chidori.plugin import Call, HostFunction
+from chidori import Letter, Recording, SourceError, UsageError
+from chidori.plugin import Call, Child, HostFunction
 
-_NAME = re.compile(r"[A-Za-z0-9._-]{1,100}")
+INTERNAL = "__chidori."
+"""Begins the names of the signals that actors and joins are made of."""
+
+# A store may spell each character with three, and a file's name has at most 255.
+_NAME = re.compile(r"[A-Za-z0-9._-]{1,80}")
 _LONGEST_BACKOFF = 3600.0
 
 
@@ -21,10 +25,19 @@ def inward(name: str, perform: Callable[[Call], Any], **options: Any) -> HostFun
     )
 
 
+def is_name(name: Any) -> bool:
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None
+
+
 def checked_name(name: Any) -> str:
-    if not isinstance(name, str) or not _NAME.fullmatch(name) or name == "parent":
-        raise UsageError(f"{name!r} cannot name an agent. Use up to 100 letters, digits and . _ -")
-    return name
+    if not is_name(name):
+        raise UsageError(f"{name!r} cannot name an agent. Use up to 80 letters, digits and . _ -")
+    return str(name)
+
+
+def results_of(child: Child) -> dict[str, Any]:
+    known = {"output": child.output, "error": child.error, "pendingPrompt": child.prompt}
+    return {key: value for key, value in known.items() if value is not None}
 
 
 def amount(options: dict[str, Any], key: str, default: Any) -> Any:
@@ -45,6 +58,11 @@ def agent_file(call: Call, path: Any) -> Path:
     if not file.is_relative_to(call.run.project) or not file.is_file():
         raise SourceError(f"{path} is not a file inside {call.run.project}.")
     return file
+
+
+def unread_mail(recording: Recording) -> list[Letter]:
+    """Leave out the messages of actors and joins, which mean something only within their run."""
+    return [letter for letter in recording.unread() if not letter.name.startswith(INTERNAL)]
 
 
 class Restarts(NamedTuple):
