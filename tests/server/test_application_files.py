@@ -11,6 +11,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 import chidori
 from chidori_server.application import load_application
+from chidori_server.routing import ROUTES
 
 ECHO = "@chidori.agent\nasync def main(**given):\n    return given\n"
 ENTRY = "agents:\n  - name: digest\n    agent: agent.py\n"
@@ -96,8 +97,10 @@ FAULTS = [
     ("- name: digest", 1, "`key: value` pairs"),
     (ROUTE + "  - {path: in, run: agent.py}", 4, "Write '/in'"),
     (ROUTE + "  - {path: /in, run: agent.py}", 4, "an earlier route"),
-    (ROUTE + "  - {path: /sessions/x, run: agent.py}", 4, "the server's own"),
-    (ROUTE + "  - {path: /inbox, run: agent.py}", 4, "the server's own"),
+    *(
+        (ROUTE + f"  - {{path: /{first}, run: agent.py}}", 4, "the server's own")
+        for first in sorted({"sessions/x", *(route.path.split("/")[1] for route in ROUTES)})
+    ),
     (ROUTE + "  - {path: '/a/{id}', run: agent.py}", 4, "a literal path"),
     (ROUTE + "  - {path: /b, agent: desk}", 4, "both `agent` and `signal`"),
     (ROUTE + "    signal: go", 3, "Remove one"),

@@ -25,7 +25,8 @@ from chidori_server.application.manifest import Name, RoutePath, Secrets
 
 Hook = Callable[[Any, Any], Any]
 
-_RESERVED = ("health", "sessions", "agents", "recipes", "inbox", "openapi.json")
+# Access goes by path, so a route on one of these would share its exemption from the key.
+_RESERVED = ("health", "ready", "metrics", "sessions", "agents", "recipes", "inbox", "openapi.json")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
