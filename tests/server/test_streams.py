@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import http.client
 import itertools
@@ -169,6 +170,16 @@ async def test_the_client_streams_events_of_any_length(shared):
 
         assert event.data["output"] == [[long, "me"]]
         assert [each.type async for each in client.events(event.data["id"])] == ["call", "done"]
+
+
+async def test_the_client_can_signal_while_it_holds_a_hundred_streams_open(single):
+    async with Client(single.url) as client, asyncio.timeout(60):
+        streams = [client.stream({"names": ["go"]}, agent="listen.py") for _ in range(100)]
+        paused = [await anext(stream) for stream in streams]
+
+        for event, stream in zip(paused, streams, strict=True):
+            await client.signal(event.data["id"], "go")
+            assert [each.type async for each in stream] == ["call", "done"]
 
 
 async def test_the_client_comes_back_to_a_broken_stream_where_it_left_off():

@@ -59,7 +59,8 @@ class Client:
         self._url = url.rstrip("/")
         self._http = aiohttp.ClientSession(
             headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
-            # A request lasts as long as its run does.
+            # A request lasts as long as its run does, so an answer must not queue behind it.
+            connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=30),
         )
 
