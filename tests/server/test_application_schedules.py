@@ -133,6 +133,21 @@ def test_a_schedule_waits_for_its_open_run_even_across_a_restart(project):
     assert len(runs(project, "slow")) == 2
 
 
+def test_a_schedule_goes_on_once_the_run_that_it_waited_for_is_cancelled(project):
+    schedule(project, slow={"schedule": EVERY_SECOND, "input": {"name": "slow", "wait": True}})
+    with Server(project, "--trusted") as server:
+        (first,) = wait_until(lambda: runs(project, "slow"))
+        server.wait_for(first, "paused")
+        server.stop()
+        server.start()
+        wait_until(lambda: f"waits for run {first}" in server.log)
+
+        assert server.post(f"/sessions/{first}/cancel").status == 200
+        let_time_pass(project)
+
+    assert len(runs(project, "slow")) == 2
+
+
 def test_a_damaged_record_of_firings_is_named_at_boot(project):
     schedule(project)
     project.write(".chidori/schedules/pulse.json", "{")

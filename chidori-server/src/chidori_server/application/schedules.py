@@ -102,14 +102,14 @@ class Schedule:
         return self._cron.latest(since, datetime.now(UTC), self._recipe.timezone)
 
     async def _outlast(self, run_id: str) -> None:
-        run, ended = self._engine.handle(run_id), asyncio.Event()
+        run, woken = self._engine.handle(run_id), self._woken
         with contextlib.suppress(RunNotFound), contextlib.ExitStack() as cleanup:
-            cleanup.callback(run.subscribe(lambda e: ended.set() if e.type == "done" else None))
+            cleanup.callback(run.subscribe(lambda e: woken.set() if e.type == "done" else None))
             if (await run.view()).ended:
                 return
             log.warning("The schedule %s is due, and waits for run %s.", self._recipe.name, run_id)
             while not (await run.settled()).ended:
-                await _wait(ended)
+                await _wait(woken)
 
     async def _progress(self) -> Progress | None:
         content = await self._engine.services.store.get_document(self._document)
