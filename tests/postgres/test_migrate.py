@@ -1,5 +1,6 @@
 import pytest
 
+from chidori_testing.contract.rig import put
 from support.server import Server
 
 AGENT = """
@@ -82,6 +83,29 @@ async def test_a_round_trip_gives_the_same_files_and_a_repeat_changes_nothing(pr
     ]
     assert order[0] == order[1]
     assert migrate(project, store).stdout.startswith("Copied: nothing\nAlready there: 1 memory")
+
+
+@pytest.mark.parametrize("back", [False, True], ids=["to PostgreSQL", "to files"])
+async def test_a_run_whose_copy_was_cut_off_after_its_journal_is_completed(project, store, back):
+    project.agent(AGENT)
+    ends = [{"env": project.env}, {"env": project.env | store}]
+    source_end, target_end = reversed(ends) if back else ends
+    async with project.open(**source_end) as engine, project.open(**target_end) as other:
+        source, target = engine.services.store, other.services.store
+        for run_id in ("plain", "undone"):
+            await (await engine.start("agent.py", {"order": "A"}, run_id=run_id)).result()
+            await put(target, run_id, await source.read(run_id))
+        await source.post("plain", "letter", b"{}")
+        lease = await source.acquire("undone")
+        lease.publish({"rollback.json": b"{}"})
+        await lease.release()
+
+        assert migrate(project, store, back=back).stdout.endswith("2 runs\n")
+
+        assert await target.has_mail("plain", "letter")
+        assert (await target.read_derived("undone", "rollback.json"))[0] == b"{}"
+        assert "runtime.snapshot.json" in await target.list_derived("plain")
+        assert migrate(project, store, back=back).stdout.startswith("Copied: nothing")
 
 
 async def test_what_cannot_be_copied_is_named_and_the_rest_is_copied(project, store):

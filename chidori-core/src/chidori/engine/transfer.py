@@ -6,6 +6,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 
+import orjson
+
 from chidori.engine.driving.ledger import label_of
 from chidori.engine.hub.roster import Roster
 from chidori.engine.reading import views
@@ -72,7 +74,8 @@ async def _copy_run(source: Store, held: Lease, target: Store, run_id: str) -> C
     there = b""
     with contextlib.suppress(RunNotFound):
         there = await target.read(run_id)
-    if there.startswith(journal):
+    notes = [name for name in await source.list_derived(run_id) if name not in views.DERIVED]
+    if there.startswith(journal) and (there != journal or await _is_whole(target, run_id, notes)):
         return Copy(kind, run_id, "present")
     lease = await (target.acquire if there else target.create)(run_id)
     try:
@@ -82,17 +85,23 @@ async def _copy_run(source: Store, held: Lease, target: Store, run_id: str) -> C
         lease.label(label_of(history))
         lease.backdate(views.updated_at(history))
         await _synced(lease)
-        files = {
-            name: (await source.read_derived(run_id, name))[0]
-            for name in await source.list_derived(run_id)
-            if name not in views.DERIVED
-        }
-        lease.publish(files | views.derived_files(history, len(journal), lease.is_browsed))
         for mail_id, message in (await held.mail()).items():
             await target.post(run_id, mail_id, message)
+        kept = await target.list_derived(run_id) if there else []
+        files = {n: (await source.read_derived(run_id, n))[0] for n in notes if n not in kept}
+        lease.publish(files | views.derived_files(history, len(journal), lease.is_browsed))
     finally:
         await lease.release()
     return Copy(kind, run_id, "copied")
+
+
+async def _is_whole(target: Store, run_id: str, notes: list[str]) -> bool:
+    """A copy may have been cut off after its journal. The snapshot is the last that it writes."""
+    snapshot, length = await target.read_derived(run_id, views.SNAPSHOT)
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        if orjson.loads(snapshot or b"")["journal_bytes"] == length:
+            return set(notes) <= set(await target.list_derived(run_id))
+    return False
 
 
 async def _synced(lease: Lease) -> None:
