@@ -14,6 +14,19 @@ async def main(size: int):
     await chidori.signal("second")
     return await chidori.prompt("Hello", model="local-model")
 """
+DEEP = """
+@chidori.effect
+def nest(value=None):
+    for _ in range(100):
+        value = [value]
+    return value
+
+@chidori.agent
+async def main():
+    await chidori.signal("first")
+    await chidori.signal("second")
+    return await nest()
+"""
 
 
 def test_a_stream_moves_to_another_replica_with_no_gap_or_repeat_and_stays_live(replicas, model):
@@ -36,6 +49,29 @@ def test_a_stream_moves_to_another_replica_with_no_gap_or_repeat_and_stays_live(
     assert (written := "".join(frame.data.get("delta", "") for frame in frames))
     assert text.endswith(written)
     assert frames[-1].data["output"] == text
+
+
+def test_a_reader_on_another_replica_does_not_disturb_a_run_with_deep_values(replicas):
+    driving, other = replicas.servers
+    replicas.project.agent(DEEP, "deep.py")
+    with driving.stream("/sessions/stream", {"agent": "deep.py", "input": {}}) as stream:
+        (paused,) = until(stream, "paused")
+    path = f"/sessions/{paused.data['id']}"
+
+    with other.stream(f"{path}/stream", headers={"Last-Event-ID": paused.id}) as stream:
+        until(stream, "paused")
+        driving.post(f"{path}/signal", {"name": "first"})
+        frames = until(stream, "paused")
+        driving.post(f"{path}/signal", {"name": "second"})
+        frames += stream
+
+    assert [frame.data["seq"] for frame in frames if frame.event == "call"] == [1, 2, 3]
+    assert frames[-1].data["output"] == frames[-2].data["result"]
+
+
+def test_a_name_that_postgresql_cannot_hold_is_just_unknown(replicas):
+    assert replicas.get("/agents/detached/a%00b").status == 404
+    assert replicas.post("/agents/detached/a%00b/send", {"name": "hello"}).status == 404
 
 
 def test_one_idempotency_key_sent_to_both_at_once_starts_one_run(replicas):

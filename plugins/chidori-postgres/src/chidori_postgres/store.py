@@ -92,7 +92,8 @@ class PostgresStore(Store):
         rows = await self._database.rows(
             "SELECT id, (SELECT content FROM derived WHERE run = key AND name = $2), "
             "journal_length(key) FROM runs WHERE id = ANY ($1)",
-            *(run_ids, name),
+            # An id may be made of a name in a URL, and `text` holds no NUL.
+            *([run_id for run_id in run_ids if run_id.isprintable()], name),
         )
         found = {row[0]: (row[1], row[2]) for row in rows}
         return [found.get(run_id, (None, 0)) for run_id in run_ids]

@@ -8,6 +8,7 @@ subscribers get a ``gap``: what they missed is in the journal.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import time
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from chidori.engine.hub.events import Bus
+from chidori.errors import ValueRefused
 from chidori.host import Event
 from chidori.store import Cluster
 from chidori.wire.values import pack, unpack
@@ -97,13 +99,14 @@ class Relay:
 
     def forward(self, event: Event) -> None:
         number = self._sent[event.run_id] = self._last_sent(event.run_id) + 1
-        message = orjson.dumps(
-            ["event", event.run_id, number, event.position, event.type, pack(event.data)]
-        )
-        if len(message) > _LARGEST_EVENT:
-            self._send("sent", event.run_id, number, event.position)
-        else:
-            self._cluster.broadcast(message)
+        # A value that only just fits a journal may be too deep or too long inside an event.
+        with contextlib.suppress(ValueRefused, orjson.JSONEncodeError):
+            message = orjson.dumps(
+                ["event", event.run_id, number, event.position, event.type, pack(event.data)]
+            )
+            if len(message) <= _LARGEST_EVENT:
+                return self._cluster.broadcast(message)
+        return self._send("sent", event.run_id, number, event.position)
 
     def _on_sent(self, run_id: str, number: int, position: int) -> None:
         if run_id in self._bus.subscribed and self._heard.get(run_id) != number:
