@@ -12,6 +12,7 @@ from chidori_testing.contract.rig import acquire_once_free, write
 from support.cluster import gated_agent, let_through, replicas, wait_for_tally
 from support.flaky_network import FlakyNetwork
 from support.project import wait_until
+from support.server import until
 
 
 @pytest.fixture(autouse=True)
@@ -175,6 +176,77 @@ async def test_a_write_that_reaches_the_database_after_its_lease_has_passed_is_r
             with pytest.raises(chidori.StoreUnavailable):
                 await writing
             await taken.release()
+
+
+def test_a_stream_never_shows_a_result_that_was_lost_with_its_lease(project):
+    gated_agent(
+        project,
+        """
+        @chidori.effect(idempotent=True)
+        def attempt() -> int:
+            tally("attempt")
+            number = open("tally.txt").read().count("attempt")
+            pass_gate("gate")
+            return number
+
+        @chidori.agent
+        async def main():
+            await chidori.log("begun")
+            await attempt()
+            await chidori.signal("go")
+        """,
+    )
+    with replicas(project, 2, {}) as (frozen, other):
+        with frozen.stream("/sessions/stream", {"input": {}, "session_id": "s"}) as stream:
+            (begun,) = until(stream, "call")
+        wait_for_tally(project, "gate")
+        frozen.freeze()
+        let_through(project, "gate")
+        other.wait_for("s", "paused")
+        frozen.thaw()
+        wait_until(lambda: "leases have lapsed" in frozen.log)
+
+        with frozen.stream("/sessions/s/stream", headers={"Last-Event-ID": begun.id}) as stream:
+            frames = until(stream, "paused")
+
+    assert [frame.data["result"] for frame in frames if frame.event == "call"] == [2]
+
+
+@pytest.mark.parametrize(
+    "change",
+    ['set("key", "overdue")', 'delete("key")', 'clear(prefix="k")'],
+    ids=["set", "delete", "clear"],
+)
+def test_a_change_to_memory_that_arrives_after_its_lease_has_passed_is_refused(
+    project, postgres, change
+):
+    gated_agent(
+        project,
+        f"""
+        @chidori.agent
+        async def main(reading: bool = False):
+            if not reading:
+                await chidori.memory.{change[:-1]}, namespace="warm-up")
+                await repeatable_gate("gate")
+                await chidori.memory.{change}
+                await chidori.memory.set("key", "latest")
+            return await chidori.memory.get("key")
+        """,
+    )
+    with FlakyNetwork(postgres) as network:
+        far = {"CHIDORI_RUN_STORE": network.url, "CHIDORI_POSTGRES_CONNECTIONS": "1"}
+        with replicas(project, 2, [far, {}]) as (cut_off, other):
+            cut_off.begin("s")
+            wait_for_tally(project, "gate")
+            network.delay(b"memory/default", then_cut=True)
+            let_through(project, "gate")
+            assert network.sprung.wait(60)
+            network.silence()
+            other.wait_for("s", "completed")
+
+            network.deliver_delayed()
+
+            assert other.create(input={"reading": True})["output"] == "latest"
 
 
 def test_an_effect_that_outlasts_the_lease_keeps_it(project):

@@ -68,6 +68,10 @@ class Feed:
         self._done: bytes | None = None
         self._grown = asyncio.Event()
         self.stirred = asyncio.Event()
+        self._can_lose_lease = engine.services.store.cluster is not None
+        self._checks: set[asyncio.Task[None]] = set()
+        self._has_unchecked = False
+        self._following: asyncio.Task[object] | None = None
         self._unsubscribe = run.subscribe(self._hear)
 
     def close(self) -> None:
@@ -85,6 +89,10 @@ class Feed:
 
     def _hear(self, event: chidori.Event) -> None:
         self.stirred.set()
+        if self._can_lose_lease and not self._has_unchecked and self.run.in_memory:
+            self._has_unchecked = True
+            self._checks.add(check := asyncio.create_task(self._check_stored()))
+            check.add_done_callback(self._checks.discard)
         if event.type == "call":
             self._publish(EventId(event.position), "call", event.data)
         elif event.type in _PASSED_ON:
@@ -97,6 +105,19 @@ class Feed:
                     EventId(event.position, self._next_serial()), "reset", {"id": self.run.id}
                 )
             self._open_replies = 0
+
+    async def _check_stored(self) -> None:
+        """End the feed if what it heard is lost with the lease: the run goes on differently."""
+        self._has_unchecked = False
+        try:
+            await self.run.synced()
+        except chidori.StoreUnavailable:
+            self._frames, self._done = [], None
+            self.close()
+            if self._following is not None:
+                self._following.cancel()
+        except Exception:
+            pass  # `follow` reports it.
 
     def _next_serial(self) -> int:
         self._last_serial += 1
@@ -125,8 +146,8 @@ class Feed:
 
     async def follow(self) -> None:
         """Report each signal pause, until the run ends or asks a person."""
-        reported = None
-        while True:
+        reported, self._following = None, asyncio.current_task()
+        while not self._closed:
             self.stirred.clear()
             try:
                 view = await self.run.settled()
@@ -149,7 +170,8 @@ class Feed:
                     await self.stirred.wait()
             except TimeoutError:
                 if not was_read and not self._readers:
-                    return None
+                    break
+        return None
 
     def skip_past(self, recording: chidori.Recording) -> None:
         """Leave a gap for the calls made so far."""

@@ -95,8 +95,8 @@ class PostgresCluster(Cluster):
                 if self.on_broadcast is not None:
                     self.on_broadcast(base64.b64decode("".join(pieces)))
             case ["mail", run_id]:
-                if (lease := self._holder.leases.get(run_id)) and lease.on_mail:
-                    lease.on_mail()
+                if lease := self._holder.leases.get(run_id):
+                    lease.announce_mail()
             case ["due"]:
                 self._due.set()
             case ["departed"]:
@@ -158,7 +158,7 @@ class PostgresCluster(Cluster):
     # Tables
 
     def table(self, name: str) -> Table:
-        return PostgresTable(self._database, name)
+        return PostgresTable(self._holder, name)
 
     async def list_tables(self, prefix: str) -> list[str]:
         return await self._database.column(

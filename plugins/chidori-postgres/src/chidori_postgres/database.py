@@ -117,13 +117,21 @@ class Database:
         assert self._pool is not None
         return self._pool
 
-    async def rows(self, sql: str, *args: Any) -> list[asyncpg.Record]:
+    async def rows(self, sql: str, *args: Any, in_order: bool = False) -> list[asyncpg.Record]:
+        """If the caller is cancelled the query goes on, as stopping it would cost the connection.
+
+        With *in_order* the caller then waits for it, so that its next cannot overtake this one.
+        """
         with self.explaining():
-            # If its caller is cancelled it goes on, since stopping it would cost the connection.
             query = asyncio.ensure_future(self._fetch(await self.pool.acquire(), sql, args))
             self._queries.add(query)
             query.add_done_callback(self._forget)
-            await asyncio.wait([query])
+            try:
+                await asyncio.wait([query])
+            except asyncio.CancelledError:
+                if in_order:
+                    await asyncio.wait([query])
+                raise
             return query.result()
 
     async def _fetch(self, connection: Any, sql: str, args: Any) -> list[asyncpg.Record]:

@@ -87,6 +87,11 @@ class Holder:
             del self.leases[lease.run_id]
             self._waiting.pop(lease.run_id, None)
 
+    @property
+    def fence(self) -> tuple[int | None, int]:
+        """The row and the connection under which this process holds its leases, if it holds any."""
+        return self._id, self.connections
+
     def is_sure(self) -> bool:
         """Whether the leases cannot have lapsed, with time to spare for starting an effect."""
         return self._since_renewal() < self._seconds * 0.6

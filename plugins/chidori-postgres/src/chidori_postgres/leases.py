@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from chidori_postgres.holder import Holder
 
 _MISSING, _ANOTHERS = -1, -2
+_REMINDER_SECONDS = 0.02
 _UNLABELLED = Label(0, "running", False, None)
 
 
@@ -76,6 +77,7 @@ class Change:
 
 class PostgresLease(Lease):
     is_indexed = True
+    _reminder: asyncio.TimerHandle | None = None
 
     def __init__(self, holder: Holder, run_id: str, *, is_new: bool) -> None:
         self.run_id = run_id
@@ -147,7 +149,21 @@ class PostgresLease(Lease):
         change.files |= files
         change.size += sum(len(content) for content in files.values() if content)
 
+    def announce_mail(self) -> None:
+        """Go on until `mail` is called, since a holder may be busy with what it read before."""
+        self._stop_reminding()
+        if self.on_mail is not None:
+            loop = asyncio.get_running_loop()
+            self._reminder = loop.call_later(_REMINDER_SECONDS, self.announce_mail)
+            self.on_mail()
+
+    def _stop_reminding(self) -> None:
+        if self._reminder is not None:
+            self._reminder.cancel()
+            self._reminder = None
+
     async def mail(self) -> dict[str, bytes]:
+        self._stop_reminding()
         while True:
             try:
                 rows = await self._holder.database.rows(
@@ -216,6 +232,6 @@ class PostgresLease(Lease):
         for each in (change, self._latest):
             if each is not None:
                 each.fail(error)
-        on_loss, self.on_loss = self.on_loss, None
+        on_loss, self.on_loss, self.on_mail = self.on_loss, None, None
         if on_loss is not None:
             on_loss(error)
