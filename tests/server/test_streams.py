@@ -2,12 +2,14 @@ import asyncio
 import contextlib
 import http.client
 import itertools
+import time
+from pathlib import Path
 
 import pytest
 
 from chidori_server import Client, ServerError
 from support.model_server import Reply
-from support.server import until
+from support.server import Server, until
 from support.web_server import WebServer
 
 CHATTY = """
@@ -132,6 +134,27 @@ def test_a_stalled_reader_holds_nobody_up_and_misses_no_call(shared):
     assert [frame.data["seq"] for frame in frames if frame.event == "call"] == [*range(1, 102)]
     assert "reset" in names(frames)
     assert frames[-1].event == "done"
+
+
+def test_an_idle_stream_rereads_its_journal_only_once_another_process_has_added_to_it(agents):
+    def bytes_read():
+        return int(Path(f"/proc/{server.process.pid}/io").read_text().split()[1])
+
+    size = 1_000_000
+    body = {"agent": "listen.py", "input": {"names": ["go"], "timeout": 1e6}}
+    with (
+        Server(agents, "--trusted", env={"CHIDORI_WARM_SECONDS": "0"}) as server,
+        server.stream("/sessions/stream", body) as stream,
+    ):
+        session = until(stream, "paused")[-1].data["id"]
+        server.post(f"/sessions/{session}/signal", {"name": "unread", "payload": "x" * size})
+        before = bytes_read()
+        time.sleep(6.5)  # Three looks. One that finds news reads the journal twice.
+        assert bytes_read() - before < 5 * size
+
+        agents.cli("cancel", session)
+
+        assert until(stream, "done")[-1].data["status"] == "cancelled"
 
 
 def test_a_quiet_stream_is_kept_alive(shared):

@@ -72,6 +72,7 @@ class Feed:
         self._checks: set[asyncio.Task[None]] = set()
         self._has_unchecked = False
         self._following: asyncio.Task[object] | None = None
+        self._last_look: object = None
         self._unsubscribe = run.subscribe(self._hear)
 
     def close(self) -> None:
@@ -164,14 +165,26 @@ class Feed:
                     self.skip_past(await self.run.recording())
                 position = self._frames[-1].id.position if self._frames else 0
                 self._publish(EventId(position, self._next_serial()), "paused", pause)
-            was_read = self._readers > 0
-            try:
-                async with asyncio.timeout(_POLL_SECONDS if was_read else _LINGER_SECONDS):
-                    await self.stirred.wait()
-            except TimeoutError:
-                if not was_read and not self._readers:
-                    break
+            if not await self._wait_for_news(view):
+                break
         return None
+
+    async def _wait_for_news(self, view: chidori.RunView) -> bool:
+        """Return once the run may have moved on from *view*, or False if nobody reads any more."""
+        while True:
+            was_read = self._readers > 0
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_SECONDS if was_read else _LINGER_SECONDS):
+                    return await self.stirred.wait()
+            if not was_read and not self._readers:
+                return False
+            if self.run.in_memory or (view.wake_at and view.wake_at.timestamp() <= time.time()):
+                return True
+            known, self._last_look = self._last_look, None
+            with contextlib.suppress(chidori.ChidoriError):
+                self._last_look = await self._engine.stamp(self.run.id)
+            if known is None or known != self._last_look:
+                return True
 
     def skip_past(self, recording: chidori.Recording) -> None:
         """Leave a gap for the calls made so far."""
