@@ -271,3 +271,20 @@ async def test_bad_input_lists_every_problem(project):
         "  tags: expected list[str], got 'ab'",
         "  nn: unknown; main takes n, on, text, tags, day, level, raw",
     ]
+
+
+async def test_a_step_may_be_any_callable(project):
+    project.agent("""
+        import functools
+
+        class Pair:
+            def __call__(self) -> tuple[int, int]:
+                return 1, 2
+
+        @chidori.agent
+        async def main():
+            bodies = [int, "abc".upper, functools.partial(max, 1, 2), Pair()]
+            return repr([await chidori.step("each", body) for body in bodies])
+    """)
+
+    assert await project.output() == "[0, 'ABC', 2, (1, 2)]"

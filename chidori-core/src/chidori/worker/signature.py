@@ -33,7 +33,8 @@ class Signature:
         self._takes_any_name = False
         self._converter = Converter()
         self._hints: dict[str, Any] | None = None
-        if not self._read_code():
+        # A step takes no arguments, so it may be a builtin that has no signature to read.
+        if role != "step" and not self._read_code():
             self._inspect(role)
 
     def _read_code(self) -> bool:
@@ -184,6 +185,9 @@ def _type_hints(function: Any) -> dict[str, Any]:
         annotations = function.__annotations__
         if set(map(type, annotations.values())) <= {type}:
             return annotations.copy()  # Plain classes have nothing to resolve.
+    is_object = not (inspect.isroutine(function) or inspect.isclass(function))
+    if is_object and not hasattr(function, "__annotations__"):
+        function = type(function).__call__
     return typing.get_type_hints(function)
 
 
