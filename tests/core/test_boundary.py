@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.project import eventually
+from support.project import eventually, without_landlock
 
 
 async def test_runs_in_one_worker_share_no_globals(project):
@@ -148,7 +148,24 @@ async def test_the_kernel_confines_an_untrusted_agent(project, options, confined
             return [libc.creat(b"out.txt", 0o600) < 0, libc.socket(1, 1, 0) < 0]
     """)
 
-    assert (await project.run(**options)).output == [confined, confined]
+    view = await project.run(**options)
+
+    assert view.output == [confined, confined]
+    async with project.open(policy=None) as engine:
+        assert (await engine.replay(view.id)).output == [confined, confined]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Landlock and seccomp are Linux's")
+def test_a_kernel_that_cannot_confine_fails_no_run_and_is_explained(project):
+    project.agent("@chidori.agent\nasync def main():\n    return await chidori.step('one', int)")
+
+    for command in (("run", "agent.py", "--untrusted"), ("resume", "agent.py", "last")):
+        said = project.cli(*command, code=1, preexec_fn=without_landlock).stderr
+        assert "needs Landlock" in said
+        assert "Traceback" not in said
+
+    assert "1 or 0" in project.cli(*command, env={"CHIDORI_ISOLATE": "nope"}, code=1).stderr
+    assert project.json(*command, env={"CHIDORI_ISOLATE": "0"}, preexec_fn=without_landlock) == 0
 
 
 async def test_prints_go_to_stderr_and_a_replay_repeats_none(project, capfd):

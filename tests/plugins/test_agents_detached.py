@@ -223,3 +223,24 @@ async def test_joins_that_timed_out_do_not_pile_up_or_displace_one_that_waits(pr
         await engine.services.resource(Registry).stop("c")
         await run.signal("go")
         assert await run.result() == "stopped"
+
+
+async def test_a_join_ends_when_the_agents_stored_run_is_cancelled(project, counter):
+    project.agent("""
+        @chidori.agent
+        async def main():
+            return (await (await chidori.agents.spawn("counter.py", name="c")).join()).status
+    """)
+    async with project.open() as engine, asyncio.timeout(30):
+        run, registry = await engine.start("agent.py"), engine.services.resource(Registry)
+        await eventually(lambda: (project.dir / ".chidori/agents/c.json").exists())
+        held = engine.handle((await status_becomes(registry, "hibernating"))["runId"])
+        await engine.idle()
+        await held.interrupt()
+        events = []
+        held.subscribe(events.append)
+
+        await held.cancel()
+
+        assert await run.result() == "stopped"
+        assert [(each.type, each.data["status"]) for each in events] == [("done", "cancelled")]

@@ -1,5 +1,9 @@
+import sys
+
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from support.project import wait_until, without_landlock
 from support.server import Server
 
 
@@ -44,3 +48,17 @@ def test_readiness_needs_no_key_and_metrics_do(agents):
         assert server.get("/ready").json == {"status": "ready"}
         assert server.get("/metrics").status == 401
         assert scrape(server, headers={"Authorization": "Bearer opens-the-door"})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Landlock is Linux's")
+def test_a_run_counts_as_set_aside_until_another_process_ends_it(agents):
+    with Server(agents, preexec_fn=without_landlock) as server:
+        refused = server.post("/sessions", {"agent": "echo.py", "input": {}, "session_id": "s"})
+        assert "needs Landlock" in refused.json["error"]
+        assert "needs Landlock" in server.get("/sessions/s").json["problem"]
+        assert scrape(server)["chidori_runs_set_aside",] == 1
+
+        agents.cli("cancel", "s")
+
+        wait_until(lambda: scrape(server)["chidori_runs_set_aside",] == 0)
+        assert "Traceback" not in server.log

@@ -1,6 +1,7 @@
 """A folder with an agent in it, driven as a user would: by the library or the command."""
 
 import asyncio
+import errno
 import json
 import os
 import shutil
@@ -109,6 +110,15 @@ class Project:
     def stored_bytes(self):
         files = (path for path in (self.dir / ".chidori").rglob("*") if path.is_file())
         return b"\n".join(path.read_bytes() for path in files)
+
+
+def without_landlock():
+    """Make this process, and its children, see a kernel from before Landlock."""
+    import pyseccomp as seccomp
+
+    calls = seccomp.SyscallFilter(seccomp.ALLOW)
+    calls.add_rule(seccomp.ERRNO(errno.ENOSYS), "landlock_create_ruleset")
+    calls.load()
 
 
 def wait_until(condition, seconds=60):

@@ -43,12 +43,13 @@ class Frame:
 class Server:
     """Use as a context manager. After `kill` or `stop`, `start` brings it back on a new port."""
 
-    def __init__(self, project, *args, env=None, headers=None):
+    def __init__(self, project, *args, env=None, headers=None, preexec_fn=None):
         """*headers* go with every request."""
         self.project = project
         self.args = args
         self.env = env or {}
         self.headers = headers or {}
+        self._preexec_fn = preexec_fn
         descriptor, name = tempfile.mkstemp(".log", "serve-", project.dir.parent)
         os.close(descriptor)
         self._log = Path(name)
@@ -72,6 +73,7 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                preexec_fn=self._preexec_fn,
             )
 
         def listening():

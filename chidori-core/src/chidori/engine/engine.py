@@ -21,7 +21,6 @@ from chidori.engine.inspector import AgentPath, Inspector
 from chidori.engine.reading.archive import RUN_ID
 from chidori.engine.reading.recording import Letter, Recording
 from chidori.engine.reading.views import RunSummary
-from chidori.engine.replaying import offline
 from chidori.engine.replaying.programs import Programs, SourceChoice, folder_of
 from chidori.engine.run import Run
 from chidori.errors import (
@@ -45,9 +44,8 @@ _UNEDITED: Any = object()
 
 class Engine(Inspector):
     def __init__(self, around: Surroundings, store: Store, posture: PostureChoice) -> None:
-        super().__init__(around.services, store)
+        super().__init__(around.services, store, posture)
         self._around = around
-        self._posture = posture
         settings = self._settings
         self._default_model = settings.get("CHIDORI_MODEL") or settings.get("ANTHROPIC_MODEL")
         self.activity = around.activity
@@ -69,7 +67,6 @@ class Engine(Inspector):
         meta: Mapping[str, Any] | None = None,
         replay_from: Recording | None = None,
         mail: Iterable[Letter] = (),
-        seen: Iterable[str] = (),
         track_edits: bool = False,
         wait_for_slot: bool = True,
         wait_for_disk: bool = True,
@@ -92,7 +89,6 @@ class Engine(Inspector):
         optional = {
             "budget": budget and checked_cap(budget),
             "meta": meta and pack(meta),
-            "seen": list(seen),
             "versions": track_edits,
         }
         terms |= {name: value for name, value in optional.items() if value}
@@ -182,9 +178,7 @@ class Engine(Inspector):
                 ledger.append(rewinds.reopen(history))
             if history.end is None:
                 await self._drive(ledger, programs, model=model, budget=budget)
-            elif found := (
-                await offline.replay(self._settings, programs, history, ledger.redactor)
-            ).difference:
+            elif found := (await self._replay(programs, history, ledger.redactor)).difference:
                 raise found
         return run
 
@@ -280,7 +274,7 @@ class Engine(Inspector):
             programs = await self._checked_programs(
                 ledger.history, ledger.redactor, agent, "current"
             )
-            replay = await offline.replay(self._settings, programs, ledger.history, ledger.redactor)
+            replay = await self._replay(programs, ledger.history, ledger.redactor)
             if (problem := replay.obstacle(ledger.history.pause is not None)) is not None:
                 raise problem
             ledger.amend(await programs.terms())
@@ -355,7 +349,7 @@ class Engine(Inspector):
 
     def load(self) -> Load:
         roster = self._roster
-        return Load(self._around.slots.taken, len(roster.drivers), len(roster.problems))
+        return Load(self._around.slots.taken, len(roster.drivers), len(roster.problems.errors))
 
     async def delete(self, run_id: str) -> None:
         """Remove a run that has ended. Raises Conflict if it is open."""

@@ -27,6 +27,7 @@ from chidori.journal import FORMAT, Entry
 from chidori.journal.checkpoint import read_checkpoint
 from chidori.journal.history import History
 from chidori.journal.secrets import Redactor
+from chidori.policy.posture import Posture, PostureChoice
 from chidori.settings import Services
 from chidori.store import Store
 
@@ -34,8 +35,9 @@ AgentPath = str | os.PathLike[str]
 
 
 class Inspector(abc.ABC):
-    def __init__(self, services: Services, store: Store) -> None:
+    def __init__(self, services: Services, store: Store, posture: PostureChoice) -> None:
         self.services = services
+        self._posture = posture
         self._settings = settings = services.settings
         self._archive = Archive(services, store)
         self._pages = Pages(self._archive)
@@ -44,15 +46,13 @@ class Inspector(abc.ABC):
 
     # Offline
 
-    async def check(self, agent: AgentPath) -> None:
+    async def check(self, agent: AgentPath, *, posture: Posture | None = None) -> None:
         """Load an agent and find its entry point, without running it. Raises SourceError."""
-        history, path = (
-            History([self._start_entry("check", {}) | {"check_only": True}]),
-            self._path(agent),
-        )
+        terms = {"check_only": True, **({"posture": posture.to_json()} if posture else {})}
+        history, path = History([self._start_entry("check", {}) | terms]), self._path(agent)
         redactor = self._archive.redactor(path.parent)
         programs = self._programs(history, redactor, path, "current")
-        loaded = await offline.replay(self._settings, programs, history, redactor)
+        loaded = await self._replay(programs, history, redactor)
         if loaded.status != "completed":
             report = (loaded.traceback or "").rstrip()
             raise SourceError(
@@ -71,7 +71,7 @@ class Inspector(abc.ABC):
             recording = await self.recording(recording)
         history, redactor = recording.history, recording.redactor
         programs = await self._checked_programs(history, redactor, agent, source)
-        return await offline.replay(self._settings, programs, history, redactor)
+        return await self._replay(programs, history, redactor)
 
     async def verify(self, recording: Recording | str, agent: AgentPath | None = None) -> Replay:
         """Raise unless unchanged code replays a completed run, offline, to the same output."""
@@ -86,10 +86,18 @@ class Inspector(abc.ABC):
         programs = await self._checked_programs(history, redactor, agent, "current")
         if change := await programs.change():
             raise change
-        replay = await offline.replay(self._settings, programs, history, redactor)
+        replay = await self._replay(programs, history, redactor)
         if replay.difference is not None:
             raise replay.difference
         return replay
+
+    async def _replay(self, programs: Programs, history: History, redactor: Redactor) -> Replay:
+        """The agent's code is confined as it would be if the run went on here."""
+        posture = self._posture.for_new_run
+        if "posture" in history.terms:
+            posture = self._posture.for_resumed_run(Posture.from_json(history.terms["posture"]))
+        isolate = posture.isolates(self._settings)
+        return await offline.replay(self._settings, programs, history, redactor, isolate=isolate)
 
     # The store
 

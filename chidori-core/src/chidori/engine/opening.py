@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+import attrs
+
 from chidori.engine import missing
 from chidori.engine.driving.driver import Surroundings
 from chidori.engine.engine import Engine
@@ -45,12 +47,8 @@ async def open(
     Leaving the block lets effects under way finish. Open runs stay on disk, to be resumed.
     """
     environment = dict(os.environ if env is None else env)
-    settings = Settings(
-        Path(dir).resolve(),
-        environment,
-        breakpoints,
-        True if isolate is None and serving else isolate,
-    )
+    settings = Settings(Path(dir).resolve(), environment, breakpoints)
+    settings = attrs.evolve(settings, isolate=_isolate(settings, isolate, serving))
     async with contextlib.AsyncExitStack() as cleanup:
         services = Services(settings, load_plugins(plugins))
         cleanup.push_async_callback(services.close)
@@ -75,6 +73,16 @@ async def open(
         )
         cleanup.push_async_callback(engine.close, drain_timeout)
         yield engine
+
+
+def _isolate(settings: Settings, chosen: bool | None, serving: bool) -> bool | None:
+    if chosen is not None:
+        return chosen
+    if (word := settings.get("CHIDORI_ISOLATE")) is None:
+        return serving or None
+    if not settings.flag("CHIDORI_ISOLATE") and word.lower() not in ("0", "false", "off", "no"):
+        raise ConfigError(f"CHIDORI_ISOLATE is {word!r}. Set it to 1 or 0.")
+    return settings.flag("CHIDORI_ISOLATE")
 
 
 def _store(services: Services) -> Store:

@@ -151,7 +151,7 @@ class Run:
     @property
     def problem(self) -> BaseException | None:
         """Why this engine could not go on with the run, which is still open, if it could not."""
-        return self._roster.problems.get(self.id)
+        return self._roster.problems.errors.get(self.id)
 
     async def interrupt(self) -> None:
         """Stop driving the run, which stays open, once its effects under way are recorded."""

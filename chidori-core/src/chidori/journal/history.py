@@ -113,7 +113,6 @@ class History:
         self.start = self.input_entry = entry
         self.root = self.scopes[0] = RecordedScope(entry, position, None)
         self.root.seeds = [(0, entry["seed"])]
-        self.mail_ids.update(entry.get("seen", ()))
         self._on_amend(entry, position)
 
     def _on_seeds(self, entry: Entry, _: int) -> None:

@@ -36,6 +36,10 @@ class Posture:
     def untrusted(self) -> bool:
         return any(policy["name"] == "untrusted" for policy in self.policies)
 
+    def isolates(self, settings: Settings) -> bool:
+        """Return whether the kernel confines the agent's code."""
+        return self.untrusted if settings.isolate is None else settings.isolate
+
     def tightened(self, other: Posture) -> Posture:
         return Posture((*self.policies, *(p for p in other.policies if p not in self.policies)))
 

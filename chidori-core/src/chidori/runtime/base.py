@@ -35,8 +35,11 @@ class Loss(NamedTuple):
     """Why a session's worker is gone."""
 
     message: str
-    blame: Literal["none", "suspect", "certain"]
-    """A suspect is replayed in a worker of its own. Only a certain culprit fails."""
+    blame: Literal["none", "suspect", "certain", "machine"]
+    """A suspect is replayed in a worker of its own. Only a certain culprit fails.
+
+    If it is the machine that cannot run a worker, the run stays open for one that can.
+    """
 
 
 class Listener(Protocol):

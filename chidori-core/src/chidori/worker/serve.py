@@ -58,7 +58,11 @@ def serve(engine: Connection, options: dict[str, Any], tally: int | None) -> Non
     if options["isolate"]:
         from chidori.worker import confinement
 
-        confinement.confine()
+        try:
+            confinement.confine()
+        except Exception as error:
+            engine.send(["unconfined", str(error)])
+            return
     guard.install()
     _Runs(engine, tally).serve()
 

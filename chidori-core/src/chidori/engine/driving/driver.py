@@ -25,7 +25,6 @@ from chidori.engine.driving.waking import replay_scopes
 from chidori.engine.hub.activity import Activity
 from chidori.engine.hub.events import Bus, Screen, run_facts
 from chidori.engine.hub.slots import Slots
-from chidori.engine.reading import views
 from chidori.engine.replaying.programs import Program, Programs
 from chidori.host import Event, HostFunction, Transport
 from chidori.journal import Entry
@@ -34,7 +33,6 @@ from chidori.journal.state import RecordedCall
 from chidori.journal.totals import Totals
 from chidori.policy import Posture
 from chidori.settings import Services
-from chidori.wire.values import plain
 
 _MOMENT = 0.001
 
@@ -151,11 +149,7 @@ class Driver:
 
     def announce(self, call: RecordedCall, type: str = "call") -> None:
         if self._bus.is_watching(self.id):
-            self._publish(type, call_record(call))
-
-    def _publish(self, type: str, journaled: Entry) -> None:
-        shown = plain(self._screen.mask(journaled))
-        self._bus.publish(Event(self.id, type, shown, len(self._history.entries)))
+            self._bus.publish(self._screen.event(type, call_record(call)))
 
     def now(self) -> float:
         """Return the time for an entry. It never goes back, whatever the system clock does."""
@@ -334,17 +328,6 @@ class Driver:
             await (self.journal.close() if sound else self.journal.abandon())
         except Exception as failure:
             self.error = failure
-        if self.error is None and self._bus.is_watching(self.id) and (end := self._history.end):
-            error = views.error_of(self._history)
-            outcome = {"output": end["output"]} if "output" in end else {"error": error}
-            self._publish(
-                "done",
-                {
-                    "status": views.status_of(self._history),
-                    "totals": self._history.derived(Totals).rows(),
-                    **outcome,
-                },
-            )
         if self.went_live:
             ended = self.error is None and self._history.end is not None
             self._bus.announce_release(self._history, self.journal.redactor, ended=ended)

@@ -13,7 +13,7 @@ from chidori.engine.driving.calls import LiveCall
 from chidori.engine.driving.waits import Due, Waits
 from chidori.engine.replaying.programs import Program
 from chidori.engine.replaying.replayer import Replayed, Replayer, spec_of
-from chidori.errors import UsageError, WorkerLost
+from chidori.errors import ConfigError, UsageError, WorkerLost
 from chidori.journal import Entry
 from chidori.journal.state import RecordedScope
 from chidori.runtime import Loss, Session
@@ -62,7 +62,7 @@ class Scope:
             self.program.source,
             spec_of(self._journal.history, self.record, settings),
             alone=alone,
-            isolate=self.driver.posture.untrusted if settings.isolate is None else settings.isolate,
+            isolate=self.driver.posture.isolates(settings),
             effects=self.record.end is None,
         )
 
@@ -168,6 +168,8 @@ class Scope:
     def _replace_worker(self, loss: Loss) -> None:
         if self.closed:
             return
+        if loss.blame == "machine":
+            raise ConfigError(loss.message)
         if loss.blame == "certain":
             self.conclude({"error": failure_of(WorkerLost(loss.message))})
         elif self.driver.rest.resting.is_set():

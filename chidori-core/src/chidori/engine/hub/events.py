@@ -14,6 +14,7 @@ from chidori.journal.history import History
 from chidori.journal.records import CANCELLED, call_record
 from chidori.journal.rounds import Rounds
 from chidori.journal.secrets import HandedOut, Redactor
+from chidori.journal.totals import Totals
 from chidori.wire.values import pack, plain
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ class Bus:
 
     def announce_release(self, history: History, redactor: Redactor, *, ended: bool) -> None:
         """Say that this engine has let go of a run, and whether it *ended* here."""
+        if ended and self.is_watching(history.start["id"]):
+            self.publish(Screen(history, redactor).event("done", _ending_of(history)))
         if not self._observers:
             return
         data = run_facts(history)
@@ -79,8 +82,13 @@ class Bus:
                 "error": views.error_of(history),
                 "abandoned": [call_record(call) | {"error": CANCELLED} for call in abandoned],
             }
-        shown = plain(Screen(history, redactor).mask(data))
-        self.publish(Event(history.start["id"], "release", shown, len(history.entries)))
+        self.publish(Screen(history, redactor).event("release", data))
+
+
+def _ending_of(history: History) -> dict[str, Any]:
+    end = history.end or {}
+    outcome = {"output": end["output"]} if "output" in end else {"error": views.error_of(history)}
+    return {"status": views.status_of(history), "totals": history.derived(Totals).rows(), **outcome}
 
 
 def run_facts(history: History) -> dict[str, Any]:
@@ -113,11 +121,16 @@ class Screen:
     """Masks every kind of credential in what is shown of one run."""
 
     def __init__(self, history: History, redactor: Redactor) -> None:
+        self._history = history
         self._handed_out = history.derived(_Learner)
         self._redactor = redactor
 
     def mask(self, packed: Any) -> Any:
         return self._handed_out.caught_up().mask(packed)
+
+    def event(self, type: str, journaled: dict[str, Any]) -> Event:
+        history = self._history
+        return Event(history.start["id"], type, plain(self.mask(journaled)), len(history.entries))
 
     def show(self, data: dict[str, Any]) -> dict[str, Any]:
         """Return unpacked data that the journal has not seen as masked, ordinary JSON."""

@@ -100,8 +100,8 @@ async def _file_away(
         await ledger.synced()
         if cancels:
             roster.alarms.clear(history.start["id"])
-            roster.activity.ended["cancelled"] += 1
             roster.bus.announce_release(history, ledger.redactor, ended=True)
+            roster.note_ending(history)
     if mail_id in await ledger.lease.mail():
         await ledger.lease.discard_mail(mail_id)
     if refused and not known:

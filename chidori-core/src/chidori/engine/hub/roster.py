@@ -14,6 +14,7 @@ from typing import Any
 from chidori.engine.driving.driver import Driver, Surroundings
 from chidori.engine.driving.ledger import Ledger
 from chidori.engine.hub.alarms import Alarms
+from chidori.engine.hub.problems import Problems
 from chidori.engine.reading.archive import Archive
 from chidori.engine.reading.recording import Recording
 from chidori.engine.reading.views import RunSummary, RunView, status_of
@@ -26,6 +27,7 @@ from chidori.errors import (
     UsageError,
 )
 from chidori.host import Event
+from chidori.journal.history import History
 from chidori.store import Lease
 
 # How seldom a run is looked at while another process may be driving it. A cluster also says when.
@@ -61,7 +63,7 @@ class Roster:
         self.continue_run = continue_run
         self.drivers: dict[str, Driver] = {}
         self.alarms = Alarms(self._wake_unattended, around.slots)
-        self.problems: dict[str, BaseException] = {}
+        self.problems = Problems(archive.store)
         self.closed = False
         self.activity = around.activity
         self._services = around.services
@@ -79,7 +81,7 @@ class Roster:
 
     def add(self, driver: Driver) -> Driver:
         self.drivers[driver.id] = driver
-        self.problems.pop(driver.id, None)
+        self.problems.forget(driver.id)
         self.alarms.clear(driver.id)
         for arrival in self._arrivals.get(driver.id, ()):
             arrival.set()
@@ -94,22 +96,25 @@ class Roster:
         if driver.error is not None:
             # After these two, the run is another process's.
             if driver.went_live and not isinstance(driver.error, StoreUnavailable | Conflict):
-                self.problems[driver.id] = driver.error
+                self.problems.note(driver.id, driver.error)
             return
         if driver.adapted and driver.went_live:
             self._kept = {driver.id: driver.journal}
         if history.end is not None:
-            self.activity.ended[status_of(history)] += 1
             # Whoever caused the ending is about to ask for it.
             if not self._just_ended:
                 asyncio.get_running_loop().call_later(_JUST_SECONDS, self._just_ended.clear)
             self._just_ended[driver.id] = driver.journal
-            if driver.meta:
-                self._services.plugins.hook.chidori_run_ended(
-                    run_id=driver.id, meta=driver.meta, services=self._services
-                )
+            self.note_ending(history)
         elif history.pause is not None and "wake" in history.pause:
             self.alarms.set(driver.id, history.pause["wake"])
+
+    def note_ending(self, history: History) -> None:
+        self.activity.ended[status_of(history)] += 1
+        if meta := history.start.get("meta"):
+            self._services.plugins.hook.chidori_run_ended(
+                run_id=history.start["id"], meta=meta, services=self._services
+            )
 
     # Waking
 
@@ -137,7 +142,7 @@ class Roster:
         except StoreUnavailable:
             self.alarms.set(run_id, time.time() + _CLUSTER_POLL_SECONDS)
         except ChidoriError as error:
-            self.problems[run_id] = error
+            self.problems.note(run_id, error)
             _log.error("Run %s is set aside: %s", run_id, error)
 
     async def _wake(self, run_id: str) -> None:
@@ -160,7 +165,7 @@ class Roster:
         """Take a run's lease. What is appended is kept only if the block, or a driver, succeeds."""
         self.require_open()
         self._just_ended.pop(run_id, None)
-        self.problems.pop(run_id, None)
+        self.problems.forget(run_id)
         store = self.archive.store
         lease = await (self.insist_on(run_id) if insist else store.acquire(run_id))
         ledger = await Ledger.reopen(
@@ -238,8 +243,8 @@ class Roster:
         """Wait for a run that is not in memory. Return None once it is, or on news of it."""
         if run_id in self._just_ended:
             return (await self.recording(run_id)).view
-        if run_id in self.problems and self._cluster is None:
-            raise self.problems[run_id]
+        if run_id in self.problems.errors and self._cluster is None:
+            raise self.problems.errors[run_id]
         known = None
         delays = growing_delays(_POLL_SECONDS if self._cluster is None else _CLUSTER_POLL_SECONDS)
         with self._expecting(run_id) as news:
@@ -252,8 +257,8 @@ class Roster:
                         return view
                     self.require_open()
                     if _is_due(view):
-                        if run_id in self.problems:
-                            raise self.problems[run_id]
+                        if run_id in self.problems.errors:
+                            raise self.problems.errors[run_id]
                         await self._wake(run_id)
                     elif until and until(view):
                         return view
@@ -324,6 +329,7 @@ class Roster:
                 driver.abandon_effects()
             if drivers:
                 await asyncio.wait([driver.stopped for driver in drivers])
+            self.problems.close()
             if self.bus.relay is not None:
                 self.bus.relay.close()
 

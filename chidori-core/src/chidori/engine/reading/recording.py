@@ -172,8 +172,7 @@ class Recording:
 
     def mail_keys(self) -> list[str]:
         """Return the keys of the signals that the run has had, oldest first."""
-        own = [entry["mail"] for entry in self.history.entries if entry["e"] == "signal"]
-        return [*self.history.start.get("seen", ()), *own]
+        return [entry["mail"] for entry in self.history.entries if entry["e"] == "signal"]
 
     def arguments(self, seq: int) -> Any:
         """Return a call's arguments as the agent gave them, with today's secrets in them."""

@@ -44,11 +44,11 @@ class Replay:
 
 
 async def replay(
-    settings: Settings, programs: Programs, history: History, redactor: Redactor
+    settings: Settings, programs: Programs, history: History, redactor: Redactor, *, isolate: bool
 ) -> Replay:
     async def replay_scope(scope: RecordedScope) -> Replayed:
         runtime, source = await programs.get(scope.start["agent"] if scope.id else None)
-        spec, isolate = spec_of(history, scope, settings), bool(settings.isolate)
+        spec = spec_of(history, scope, settings)
 
         def open_session(alone: bool) -> Session:
             return runtime.open(source, spec, alone=alone, isolate=isolate, effects=False)

@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from chidori.engine.replaying import divergences
-from chidori.errors import Divergence, WorkerLost
+from chidori.errors import ConfigError, Divergence, WorkerLost
 from chidori.journal import Entry
 from chidori.journal.history import History
 from chidori.journal.rewinds import NOTES
@@ -97,6 +97,8 @@ class Replayer:
                 raise
             if loss is None:
                 return self._result
+            if loss.blame == "machine":
+                raise ConfigError(loss.message)
             alone |= loss.blame == "suspect"
         raise WorkerLost("Workers keep dying before they can run the agent. Check the memory left.")
 

@@ -45,6 +45,7 @@ class Worker:
         self._last_words, theirs = os.pipe()
         os.set_blocking(self._last_words, False)
         self._replies = 0
+        self._unfit: Loss | None = None
         self._vigil = Vigil()
         self._latest: PythonSession | None = None
         # A shared worker holds replies back, and keeps their count in this file's offset.
@@ -117,6 +118,12 @@ class Worker:
             self._pid = body
         elif kind == "progress":
             self._ticks = 0
+        elif kind == "unconfined":
+            self._unfit = Loss(
+                f"This machine cannot confine agent code ({body}). That needs Landlock (Linux "
+                "5.13) and libseccomp. To do without, set CHIDORI_ISOLATE=0.",
+                "machine",
+            )
         elif kind == "debugger":
             self._debugging = body
             self.owed[0][0].listener.on_debugger(body)
@@ -193,7 +200,7 @@ class Worker:
             # One that died idle is suspected only if it had no company.
             suspected = session is busy or not self.shared
             loss = self._explain(session, stack) if suspected else Loss("", "none")
-            session.listener.on_loss(loss)
+            session.listener.on_loss(self._unfit or loss)
 
     def _explain(self, session: PythonSession, stack: str) -> Loss:
         prefix = f"{session.source.root}/"

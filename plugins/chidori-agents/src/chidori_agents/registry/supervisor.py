@@ -149,10 +149,8 @@ class Supervisor:
 
     async def _check_if_edited(self, agent: Path, last: chidori.Recording) -> None:
         """A run that failed as it loaded would take the agent's state, its input, with it."""
-        if last.posture.untrusted and self._settings.isolate is None:
-            return  # The run would be isolated, but the check would not.
         if agent != self._file_of(last) or await self._engine.source_change(last):
-            await self._engine.check(agent)
+            await self._engine.check(agent, posture=last.posture)
 
     def _file_of(self, recording: chidori.Recording) -> Path:
         return self._settings.dir / (recording.view.agent or "")
