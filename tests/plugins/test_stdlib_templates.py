@@ -139,3 +139,48 @@ async def test_output_memory_and_recursion_are_bounded(project):
     assert "output is over 16,000,000 characters" in output
     assert "needs over 512 MB" in memory
     assert "loop.j2, line 1: RecursionError" in recursion
+
+
+async def test_a_method_or_a_function_is_never_printed_in_place_of_data(project):
+    *errors, tested, called = await render(
+        project,
+        "{{ name.title }}",
+        "{{ 'n: ' ~ items.count }}",
+        "{{ [name] | map(attribute='title') | join }}",
+        "{{ range }}",
+        "{% macro sign() %}Ada{% endmacro %}{{ sign }}",
+        "{% if name.title %}yes{% else %}no{% endif %}",
+        "{{ name.lower() }} {% for n in items %}{{ loop.cycle('a', 'b') }}{% endfor %}",
+    )
+
+    assert [e for e in errors if not e.startswith("UsageError: Template <inline>, line 1")] == []
+    assert "only the method title()" in errors[0]
+    assert (tested, called) == ("no", "<ada> ab")
+
+
+async def test_a_filtered_list_can_be_printed_tested_and_used_twice(project):
+    *texts, mapped, selected = await render(
+        project,
+        "{{ items | reverse }} {{ name | reverse }} {{ items | map('string') }}",
+        "{% if items | select('>', 5) %}some{% else %}none{% endif %}",
+        "{% set odd = items | select('odd') %}{{ odd | join }} {{ odd | join }} {{ odd | length }}",
+        "{{ nobody | map('upper') | join }}",
+        "{{ nobody | selectattr('paid') | list }}",
+    )
+
+    assert texts == ["[2, 1] >adA< ['1', '2']", "none", "1 1 1"]
+    assert "'nobody' is undefined" in mapped
+    assert "'nobody' is undefined" in selected
+
+
+async def test_tojson_keeps_order_letters_dates_and_the_text_beside_it(project):
+    project.agent("""
+        import datetime
+        @chidori.agent
+        async def main():
+            order = {"to": "Zoë <", "on": datetime.date(2020, 1, 2)}
+            return await chidori.template("{{ '<order>' + order | tojson }}", order=order)
+    """)
+
+    assert await project.output() == '<order>{"to": "Zoë \\u003c", "on": "2020-01-02"}'
+    assert "'nobody' is undefined" in (await render(project, "{{ nobody | tojson }}"))[0]

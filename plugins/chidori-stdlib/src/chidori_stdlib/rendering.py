@@ -15,11 +15,9 @@ from types import CodeType
 from typing import Any
 
 import jinja2
-from jinja2 import nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.visitor import NodeTransformer
 
 from chidori.plugin import unpack
+from chidori_stdlib.dialect import DotsAsKeys, Environment
 
 MAX_CHARACTERS = 16_000_000
 MAX_MEMORY_BYTES = 512 * 2**20
@@ -27,17 +25,6 @@ MAX_MEMORY_BYTES = 512 * 2**20
 _INLINE = "<inline>"
 _FRAME_PREFIX = "template:"
 """Tells a template's frames from Python's in a traceback."""
-
-
-class TestableUndefined(jinja2.StrictUndefined):
-    """May be tested and compared, but not printed, even inside a list."""
-
-    __slots__ = ()
-    __bool__: Any = jinja2.Undefined.__bool__
-    __eq__: Any = jinja2.Undefined.__eq__
-    __ne__: Any = jinja2.Undefined.__ne__
-    __hash__: Any = jinja2.Undefined.__hash__
-    __repr__: Any = jinja2.Undefined._fail_with_undefined_error
 
 
 class EngineLoader(jinja2.BaseLoader):
@@ -62,29 +49,7 @@ class EngineLoader(jinja2.BaseLoader):
         return _template(text, path)
 
 
-class DotsAsKeys(NodeTransformer):
-    """Left to itself, Jinja takes `order.items` for the dict's method, and prints that."""
-
-    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Getitem:
-        key = nodes.Const(node.attr, lineno=node.lineno)
-        return nodes.Getitem(self.visit(node.node), key, node.ctx, lineno=node.lineno)
-
-    def visit_Call(self, node: nodes.Call) -> nodes.Call:
-        callee = node.node
-        self.generic_visit(node)
-        if isinstance(callee, nodes.Getattr) and isinstance(node.node, nodes.Getitem):
-            callee.node, node.node = node.node.node, callee
-        return node
-
-
-class Environment(ImmutableSandboxedEnvironment):
-    def getitem(self, obj: Any, argument: Any) -> Any:
-        if type(obj) is dict and isinstance(argument, str) and argument not in obj:
-            return self.undefined(obj=obj, name=argument)
-        return super().getitem(obj, argument)
-
-
-_environment = Environment(trim_blocks=True, lstrip_blocks=True, undefined=TestableUndefined)
+_environment = Environment()
 
 
 @functools.lru_cache(maxsize=128)
