@@ -160,3 +160,24 @@ async def test_switched_off_it_answers_that_there_is_no_cluster(project):
 
     assert "CHIDORI_APP_DATA is `off`" in error
     assert (await project.records())[0]["result"] == {"appDataError": {"kind": "no_cluster"}}
+
+
+async def test_a_mistake_that_sqlite_would_take_for_every_row_is_refused(project):
+    _, _, typo, by_place, by_number, by_name, unnamed, quoted, remedy = await do(
+        project,
+        CREATE,
+        ["write", "INSERT INTO notes (text) VALUES ('a'), ('b')"],
+        ["write", """DELETE FROM notes WHERE "txet" != 'a'"""],
+        ["write", "DELETE FROM notes WHERE '?' != ? AND id NOT IN (?)", ["x", [1, 2]]],
+        ["write", "DELETE FROM notes WHERE id not in ( $2 ) AND $1", [1, [1, 2]]],
+        ["write", "DELETE FROM notes WHERE id NOT IN (:ids)", {"ids": [1, 2]}],
+        ["write", "DELETE FROM notes WHERE id < :high AND id > :low", [0, 9]],
+        ["query", 'SELECT max("id"), "text" AS "a""`" FROM "notes" WHERE id IN (?)', [1]],
+        ["query", "SELECT id FROM notes WHERE id IN (SELECT value FROM json_each(?))", [[2]]],
+    )
+
+    assert "no such column: txet" in typo
+    assert all("json_each" in error for error in (by_place, by_number, by_name))
+    assert "as a dict" in unnamed
+    assert (quoted, remedy) == ([{'max("id")': 1, 'a"`': "a"}], [{"id": 2}])
+    assert stored(project, "SELECT text FROM notes") == [("a",), ("b",)]

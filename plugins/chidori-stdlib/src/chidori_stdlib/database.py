@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 
 from chidori import ChidoriError, StoreError, UsageError
 from chidori.plugin import json_text, pack, plain, unpack
-from chidori_stdlib import disk
+from chidori_stdlib import disk, sql_text
 
 MAX_ROWS = 10_000
 MAX_BYTES = 16_000_000
@@ -31,10 +30,6 @@ _SCHEMA_PRAGMAS = frozenset(
 _READABLE_PRAGMAS = frozenset({"data_version", "page_size"})
 _UNSAFE_FUNCTIONS = frozenset({"load_extension", "fts3_tokenizer"})
 _STATEMENT_FAULTS = ("ERROR", "CONSTRAINT", "MISMATCH", "TOOBIG", "RANGE")
-_QUOTED_OR_NUMBERED = re.compile(
-    r"""'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^]]*]?|--[^\n]*|/\*.*?(?:\*/|\Z)|(?<![\w$])\$(\d+)\b""",
-    re.DOTALL,
-)
 
 Row = dict[str, Any]
 
@@ -111,7 +106,10 @@ def _run(connection: sqlite3.Connection, statement: Statement, *, read_only: boo
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
     usual_length = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_BYTES)
     try:
-        return _rows(connection.execute(_numbered(statement.sql), _bindable(statement.params)))
+        sql, values = sql_text.numbered(statement.sql), _bindable(statement.params)
+        sql_text.check_parameters(sql, statement.params)
+        _require_quoted_columns(connection, sql, values)
+        return _rows(connection.execute(sql, values))
     except (OverflowError, UnicodeEncodeError) as error:
         raise UsageError(f"SQLite cannot hold a value that it was given: {error}.") from None
     except sqlite3.Error as error:
@@ -132,6 +130,20 @@ def _run(connection: sqlite3.Connection, statement: Statement, *, read_only: boo
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual_length)
 
 
+def _require_quoted_columns(connection: sqlite3.Connection, sql: str, values: Any) -> None:
+    """The strict spelling is only compiled. If run, it would show in column names and schemas."""
+    if (strict := sql_text.with_strict_names(sql)) == sql:
+        return
+    try:
+        connection.execute(f"EXPLAIN {strict}", values).close()
+    except sqlite3.Error as error:
+        if str(error).startswith("no such column"):
+            raise UsageError(
+                f"The SQL statement failed: {error}. Double quotes are for names; text goes in "
+                "single quotes or in `params`."
+            ) from None
+
+
 def _refusal(action: int, first: str, second: str) -> str | None:
     if action in (sqlite3.SQLITE_ATTACH, sqlite3.SQLITE_DETACH):
         return "other database files. Keep every table in this one"
@@ -146,11 +158,6 @@ def _refusal(action: int, first: str, second: str) -> str | None:
     if _RECEIPTS in (first, second):
         return f"use of {_RECEIPTS}, which keeps writes from repeating. Use another table"
     return None
-
-
-def _numbered(sql: str) -> str:
-    """SQLite takes ``$2`` for a name, and would bind it by where it first appears."""
-    return _QUOTED_OR_NUMBERED.sub(lambda found: f"?{found[1]}" if found[1] else found[0], sql)
 
 
 def _bindable(params: list[Any] | dict[str, Any]) -> list[Any] | dict[str, Any]:
