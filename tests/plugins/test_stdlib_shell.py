@@ -111,3 +111,15 @@ async def test_neither_a_replay_nor_a_resume_after_a_crash_runs_a_command_again(
 
     assert [question.kind for question in view.questions] == ["unknown_outcome"]
     assert project.tally() == ["ran"]
+
+
+async def test_a_script_saved_on_windows_is_not_said_to_be_missing(project):
+    scripts = {"crlf.sh": b"#!/bin/sh\r\necho\r\n", "bom.sh": b"\xef\xbb\xbf#!/bin/sh\necho\n"}
+    for name, content in scripts.items():
+        (project.dir / name).write_bytes(content)
+        (project.dir / name).chmod(0o755)
+
+    crlf, bom = await do(project, "*", *([f"./{name}", [], {}] for name in scripts))
+
+    assert "no Windows line ending" in crlf
+    assert "no byte order mark" in bom

@@ -190,3 +190,17 @@ async def test_processes_that_write_at_once_keep_the_manifest_true(project):
     entry = manifest["files"]["shared.txt"]
     assert entry["attempt"] == 60
     assert entry["sha256"] == hashlib.sha256((project.dir / "shared.txt").read_bytes()).hexdigest()
+
+
+async def test_a_path_that_names_a_folder_does_not_become_a_file(project):
+    project.agent("""
+        @chidori.agent
+        async def main():
+            try:
+                await chidori.workspace.write("reports/", "text")
+            except chidori.UsageError as error:
+                return str(error)
+    """)
+
+    assert "it names no file" in await project.output()
+    assert not (project.dir / "reports").exists()

@@ -36,7 +36,7 @@ def confined(given: Any, *, may_be_root: bool = False) -> str:
         raise _refused(path, "dot files are private. Use a name that starts otherwise")
     if "\0" in path:
         raise _refused(path, "it has a NUL character in it. Remove that")
-    if not parts and not may_be_root:
+    if not may_be_root and (not parts or path.endswith("/")):
         raise _refused(path, "it names no file. Give a file's name")
     return "/".join(parts)
 

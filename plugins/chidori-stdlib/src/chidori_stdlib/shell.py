@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
 import math
 import os
 import signal
@@ -112,15 +113,23 @@ async def _perform(call: Call) -> dict[str, Any]:
     cwd = confinement.confined(call.args.get("cwd") or "", may_be_root=True)
     search_path = call.run.services.settings.get("PATH") or os.defpath
     program = await asyncio.to_thread(_locate, command, root, cwd, search_path)
-    process, output = await asyncio.get_running_loop().subprocess_exec(
-        Output,
-        program,
-        *args,
-        stdin=subprocess.DEVNULL,
-        cwd=root / cwd,
-        env=env,
-        start_new_session=True,
-    )
+    try:
+        process, output = await asyncio.get_running_loop().subprocess_exec(
+            Output,
+            program,
+            *args,
+            stdin=subprocess.DEVNULL,
+            cwd=root / cwd,
+            env=env,
+            start_new_session=True,
+        )
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOEXEC):
+            raise
+        raise type(error)(
+            f"{command!r} exists but cannot be started. A script's first line must be `#!` and "
+            "an installed interpreter, with no byte order mark and no Windows line ending."
+        ) from None
     ended = False
     with contextlib.closing(process):
         try:
