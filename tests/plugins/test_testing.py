@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+import chidori
 from chidori_testing import ToolCall
+from chidori_testing.harness import Harness
 from support.model_server import KEY, ModelServer
 
 SUPPORT = '''
@@ -117,3 +119,66 @@ def test_a_run_is_recorded_once_replays_offline_and_shows_its_drift(project):
     assert '-  "version": 1\nE       +  "version": 2' in run_pytest()
     project.write("test_agent.py", test.format("Grace"))
     assert "recorded with the input {'name': 'Ada'}" in run_pytest()
+
+
+async def test_each_test_has_its_own_memory_and_app_data(project, tmp_path):
+    project.agent("""
+        @chidori.agent
+        async def main():
+            await chidori.memory.set("n", n := (await chidori.memory.get("n") or 0) + 1)
+            await chidori.app_data.write("CREATE TABLE IF NOT EXISTS visits (n)")
+            return [n, (await chidori.app_data.write("INSERT INTO visits VALUES (1)")).last_row_id]
+    """)
+    assert await project.output() == [1, 1]
+    one, other = Harness(project.dir, tmp_path), Harness(project.dir, tmp_path)
+
+    outputs = [each.run("agent.py", policy="trusted").output for each in (one, one, other)]
+
+    assert outputs == [[1, 1], [2, 2], [1, 1]]
+    assert await project.output() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("script", "complaint"),
+    [
+        ({"replies": "Hello"}, r"Write replies=\['Hello'\]"),
+        ({"replies": REPLIES[0]}, r"Write replies=\[ToolCall"),
+        ({"replies": [["a"]]}, "Each of `replies` must be a str or ToolCall"),
+        ({"answers": "yes"}, r"Write answers=\['yes'\]"),
+        ({"answers": [True]}, "Each of `answers` must be a str or Answer, not True"),
+        ({"signals": ["review"]}, "Each of `signals` must be a tuple"),
+    ],
+)
+def test_a_script_of_the_wrong_shape_is_refused(project, chidori_harness, script, complaint):
+    with pytest.raises(chidori.UsageError, match=complaint):
+        chidori_harness.run(project.agent(SUPPORT), **script)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda lines: [*lines[:-1], lines[-1].rstrip()], '"changed"'),
+        (lambda lines: lines[:-1], "is cut short"),
+        (lambda lines: [b"<<<<<<< HEAD\n", *lines], "cannot be read: .*run.jsonl"),
+    ],
+)
+def test_a_spoilt_fixture_does_not_hide_drift(project, tmp_path, spoil, complaint):
+    source = "@chidori.agent\nasync def main():\n    return {!r}"
+    project.agent(source.format("first"))
+    Harness(project.dir, tmp_path, recording=True).replay("agent.py", fixture="run.jsonl")
+    fixture = project.dir / "run.jsonl"
+    fixture.write_bytes(b"".join(spoil(fixture.read_bytes().splitlines(keepends=True))))
+    project.agent(source.format("changed"))
+
+    with pytest.raises(AssertionError, match=complaint):
+        Harness(project.dir, tmp_path).replay("agent.py", fixture="run.jsonl")
+
+
+def test_drift_in_the_spacing_of_json_text_is_shown(project, tmp_path):
+    source = "@chidori.agent\nasync def main():\n    return {!r}"
+    project.agent(source.format("[1,2]"))
+    Harness(project.dir, tmp_path, recording=True).replay("agent.py", fixture="run.jsonl")
+    project.agent(source.format("[1, 2]"))
+
+    with pytest.raises(AssertionError, match=r"(?s)\[1,2\].*\[1, 2\]"):
+        Harness(project.dir, tmp_path).replay("agent.py", fixture="run.jsonl")

@@ -14,6 +14,9 @@ def describe(divergence: Divergence) -> str:
     if divergence.kind not in ("changed_call", "changed_output"):
         return str(divergence)
     then, now = _lines(divergence.recorded), _lines(divergence.actual)
+    if then == now:
+        # They differ in the spacing or the order of JSON, which parsing hides.
+        return str(divergence)
     diff = difflib.unified_diff(
         then,
         now,
@@ -31,6 +34,10 @@ def _label(when: str, side: Any) -> str:
 def _lines(side: Any) -> list[str]:
     if isinstance(side, dict):
         side = {side["function"]: side["args"]}
+    elif isinstance(side, str):
+        # An output is given as JSON, and a failure as plain text.
+        with contextlib.suppress(ValueError):
+            side = json.loads(side)
     text = json.dumps(_opened(side), indent=2, sort_keys=True, ensure_ascii=False)
     # A long prompt is compared line by line.
     return text.replace("\\n", "\\n\n").splitlines()

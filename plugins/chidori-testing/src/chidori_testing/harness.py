@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import os
-import shutil
 import tempfile
 from collections.abc import Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from typing import Any, Literal, TypeVar
 import chidori
 from chidori.plugin import Answer, FileStore, Question, pack, unpack
 from chidori_testing import drift
-from chidori_testing.script import ScriptedModel, ScriptedPerson, Step
+from chidori_testing.script import ScriptedModel, ScriptedPerson, Step, listed
 
 T = TypeVar("T")
 Policy = Literal["trusted", "supervised", "untrusted"]
@@ -52,6 +51,7 @@ class Harness:
         self._root = root
         self._scratch = scratch
         self._recording = recording
+        self._data = Path(tempfile.mkdtemp(dir=scratch))
 
     def run(
         self,
@@ -62,12 +62,18 @@ class Harness:
         answers: Iterable[str | Answer] = (),
         signals: Signals = (),
         policy: Policy = "supervised",
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, object] | None = None,
     ) -> Outcome:
         """Run an agent on a virtual clock until it ends, or waits for what is not scripted."""
         __tracebackhide__ = True
         model, person = ScriptedModel(replies), ScriptedPerson(answers)
-        variables = _offline_env() | {"CHIDORI_VIRTUAL_CLOCK": "1", **(env or {})}
+        variables = _offline_env() | {
+            "CHIDORI_VIRTUAL_CLOCK": "1",
+            # The project's own would be changed by a test, and would change its next result.
+            "CHIDORI_MEMORY_DIR": str(self._data),
+            "CHIDORI_APP_DATA": str(self._data / "app_data.sqlite3"),
+            **{name: str(value) for name, value in (env or {}).items()},
+        }
         options = {"policy": policy, "env": variables, "plugins": [model], "transport": person}
         view, calls, _ = _wait(self._run(agent, input, signals, options))
         if model.ran_out:
@@ -115,8 +121,9 @@ class Harness:
     async def _run(
         self, agent: str | Path, input: Any, signals: Signals, options: dict[str, Any]
     ) -> tuple[chidori.RunView, list[dict[str, Any]], chidori.Recording]:
-        pairs = signals.items() if isinstance(signals, Mapping) else signals
-        mail = [chidori.Letter(str(n), *pair, None) for n, pair in enumerate(pairs)]
+        given = signals.items() if isinstance(signals, Mapping) else signals
+        pairs = listed("signals", given, tuple, list)
+        mail = [chidori.Letter(str(n), name, body, None) for n, (name, body) in enumerate(pairs)]
         async with chidori.open(self._root, store=self._new_store(), **options) as engine:
             run = await engine.start(agent, input, mail=mail, run_id=_RECORDED)
             view, recording = await run.settled(), await run.recording()
@@ -126,9 +133,16 @@ class Harness:
         store = self._new_store()
         journal = Path(store.locate(_RECORDED))
         journal.parent.mkdir(parents=True)
-        shutil.copy(path, journal)
+        # Without its line ending, the entry that holds the output would pass for a torn write.
+        journal.write_bytes(path.read_bytes().rstrip() + b"\n")
         async with chidori.open(self._root, store=store, env=_offline_env()) as engine:
-            recording = await engine.recording(_RECORDED)
+            try:
+                recording = await engine.recording(_RECORDED)
+            except chidori.ChidoriError as error:
+                reason = str(error).replace(str(journal), str(path))
+                return None, f"The fixture cannot be read: {reason}"
+            if recording.view.status != "completed":
+                return None, "The fixture is cut short, so it holds no output to compare."
             if recording.input != unpack(pack(input)):
                 return None, f"It was recorded with the input {recording.input!r:.2000}."
             try:
@@ -142,8 +156,8 @@ class Harness:
 
 
 def _offline_env() -> dict[str, str]:
-    """A developer's own policy, store and model must not change what a test sees."""
-    ours = ("CHIDORI_", "ANTHROPIC_MODEL")
+    """A developer's own policy, store, model and tracing have no part in a test."""
+    ours = ("CHIDORI_", "OTEL_", "ANTHROPIC_MODEL")
     return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | _STAND_IN_KEYS
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from chidori import ModelError
+from chidori import ModelError, UsageError
 from chidori.plugin import (
     Answer,
     Block,
@@ -33,6 +33,18 @@ Step = str | ToolCall | Reply | dict[str, Any]
 """A dict is the whole JSON of a response to an SDK, as for embeddings."""
 
 
+def listed(argument: str, given: Any, *kinds: type) -> list[Any]:
+    """A lone text would otherwise be a script of its letters."""
+    __tracebackhide__ = True
+    if isinstance(given, str | dict) or not isinstance(given, Iterable):
+        raise UsageError(f"`{argument}` must be a list. Write {argument}=[{given!r:.200}].")
+    for item in (items := list(given)):
+        if not isinstance(item, kinds):
+            names = " or ".join(kind.__name__ for kind in kinds)
+            raise UsageError(f"Each of `{argument}` must be a {names}, not {item!r:.200}.")
+    return items
+
+
 class ScriptedModel(Provider):
     """Answers `chidori.prompt`, and every library's requests to a model, from one list."""
 
@@ -41,7 +53,7 @@ class ScriptedModel(Provider):
     metered = False
 
     def __init__(self, steps: Iterable[Step]) -> None:
-        self.steps = deque(steps)
+        self.steps = deque[Step](listed("replies", steps, str, ToolCall, Reply, dict))
         self.requests: list[dict[str, Any]] = []
         self.ran_out = False
 
@@ -66,7 +78,10 @@ class ScriptedModel(Provider):
 
     async def complete(self, request: ModelRequest, stream: ReplyStream) -> ModelReply:
         if isinstance(reply := self._next(request._asdict()), dict):
-            raise ModelError("chidori.prompt needs a text, a ToolCall or a Reply, not a dict.")
+            raise ModelError(
+                "chidori.prompt needs a text, a ToolCall or a Reply, not a dict. "
+                "Script structured output as its text, with json.dumps."
+            )
         stream.delta(reply.text)
         blocks: list[Block] = [{"type": "text", "text": reply.text}] if reply.text else []
         blocks += [
@@ -114,7 +129,8 @@ class ScriptedPerson(Transport):
     name = "script"
 
     def __init__(self, answers: Iterable[str | Answer]) -> None:
-        self.answers = deque(Answer(each) if isinstance(each, str) else each for each in answers)
+        given = listed("answers", answers, str, Answer)
+        self.answers = deque(Answer(each) if isinstance(each, str) else each for each in given)
         self.questions: list[Question] = []
 
     async def ask(self, question: Question) -> Answer | None:
