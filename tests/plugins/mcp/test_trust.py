@@ -1,7 +1,9 @@
 """Which configuration is used, and where its credentials may go."""
 
+import json
 import re
 import sys
+from urllib.parse import quote
 
 from support.fake_model import Fake, says
 from support.fake_model import calls as tool_calls
@@ -112,3 +114,19 @@ async def test_a_mistake_in_the_config_names_the_file_the_server_and_the_remedy(
             assert remedy in error
 
     assert b"hunter2" not in project.stored_bytes()
+
+
+async def test_a_credential_is_masked_inside_json_text_and_urls(project):
+    password = 'hunter2"é/+\\9'
+    configure(project, shop=STDIO | {"env": {"DB_PASSWORD": password}})
+    spellings = {
+        "a": json.dumps(password),
+        "b": json.dumps(password, ensure_ascii=False),
+        "c": quote(password),
+        "d": quote(password, safe=""),
+    }
+    calls(project, f'call_tool("echo", **{spellings!r})')
+
+    (echoed,) = await project.output()
+
+    assert echoed.replace('"', "").splitlines() == ["[redacted by chidori]"] * 4

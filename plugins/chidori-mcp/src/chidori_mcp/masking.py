@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from chidori.plugin import is_credential
 
@@ -70,7 +71,11 @@ def _names_a_credential(name: str) -> bool:
 def _spellings(values: Iterable[str], shortest: int) -> Iterator[str]:
     for value in map(str.strip, values):
         without_scheme = value.rpartition(" ")[2]
-        yield from (s for s in (value, unquote(value), without_scheme) if len(s) >= shortest)
+        for secret in (value, unquote(value), without_scheme):
+            if len(secret) >= shortest:
+                # A server may repeat it inside a URL, or in JSON that it returns as text.
+                yield from (secret, quote(secret), quote(secret, safe=""), json.dumps(secret)[1:-1])
+                yield json.dumps(secret, ensure_ascii=False)[1:-1]
 
 
 def _hide(text: str, secrets: set[str]) -> str:
