@@ -68,12 +68,27 @@ async def test_tracing_can_be_switched_off(project, collector, name, value):
     [
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
         ("OTEL_EXPORTER_OTLP_HEADERS", "hunter2"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Basic hunter2=="),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer hunter2%0Amore"),
         ("OTEL_EXPORTER_OTLP_CERTIFICATE", "missing.pem"),
         ("OTEL_TRACES_SAMPLER", "sometimes"),
     ],
 )
 async def test_an_unusable_setting_is_refused_by_name(project, collector, name, value):
     project.env[name] = value
+
+    with pytest.raises(chidori.ConfigError, match=name) as refusal:
+        await project.run()
+
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("address", ["http://me:hunter2@127.0.0.1:{port}", "127.0.0.1:{wrapped}"])
+async def test_an_address_that_grpc_would_misread_is_refused(project, collector, address):
+    name = "OTEL_EXPORTER_OTLP_ENDPOINT"
+    port = int(project.env[name].rpartition(":")[2])
+    project.env[name] = address.format(port=port, wrapped=port + 2**16)
+    project.env["OTEL_EXPORTER_OTLP_PROTOCOL"] = "grpc"
 
     with pytest.raises(chidori.ConfigError, match=name) as refusal:
         await project.run()

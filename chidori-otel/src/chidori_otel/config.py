@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from chidori import ConfigError
 from chidori.plugin import Settings
@@ -45,16 +46,13 @@ def destination(settings: Settings) -> Destination:
         return specific if settings.get(specific) else f"OTEL_EXPORTER_OTLP_{suffix}"
 
     grpc = _choice(settings, variable("PROTOCOL"), "grpc", "http/protobuf") == "grpc"
-    endpoint = settings.get(variable("ENDPOINT")) or ""
-    if not grpc and not endpoint.startswith(("http://", "https://")):
-        raise ConfigError(f"{variable('ENDPOINT')} must start with http:// or https://.")
+    endpoint = _endpoint(settings, variable("ENDPOINT"), grpc=grpc)
     if not grpc and "TRACES" not in variable("ENDPOINT"):
         endpoint = f"{endpoint.rstrip('/')}/v1/traces"
-    headers = _pairs(settings, variable("HEADERS"))
     return Destination(
         grpc=grpc,
         endpoint=endpoint,
-        headers={name.lower(): value for name, value in headers.items()},
+        headers=_headers(settings, variable("HEADERS")),
         timeout=(settings.number(variable("TIMEOUT"), 10_000) or 10_000) / 1000,
         compression=_choice(settings, variable("COMPRESSION"), "none", "gzip", "deflate"),
         insecure=endpoint.startswith("http://")
@@ -97,6 +95,36 @@ def max_text_length(settings: Settings) -> int:
 def captures_content(settings: Settings) -> bool:
     name = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
     return settings.flag(name) or (settings.get(name) or "").lower().startswith("span_")
+
+
+def _endpoint(settings: Settings, name: str, *, grpc: bool) -> str:
+    """gRPC logs an address that it cannot use, password and all, and wraps a port past 65535."""
+    endpoint = settings.get(name) or ""
+    if not grpc and not endpoint.startswith(("http://", "https://")):
+        raise ConfigError(f"{name} must start with http:// or https://.")
+    try:
+        parts = urlsplit(endpoint if "://" in endpoint else f"//{endpoint}")
+        _ = parts.port
+    except ValueError:
+        raise ConfigError(f"{name} has no valid host and port. Write http://HOST:PORT.") from None
+    if grpc and "@" in parts.netloc:
+        raise ConfigError(
+            f"{name} holds a user name, which gRPC does not take. "
+            "Put credentials in OTEL_EXPORTER_OTLP_HEADERS."
+        )
+    return endpoint
+
+
+def _headers(settings: Settings, name: str) -> dict[str, str]:
+    """The exporters log a header that they cannot send, with its credential."""
+    headers = {key.lower(): value.strip() for key, value in _pairs(settings, name).items()}
+    for key, value in headers.items():
+        if not (re.fullmatch(r"[a-z0-9_.-]+", key) and value.isascii() and value.isprintable()):
+            raise ConfigError(
+                f"{name} holds a header that cannot be sent. Write each as name=value, with no "
+                "colon or quotes, on one line of ASCII text."
+            )
+    return headers
 
 
 def _choice(settings: Settings, name: str, default: str, *others: str) -> str:
