@@ -13,6 +13,8 @@ AGENTS = {
             body = event["body"] if isinstance(event["body"], dict) else {}
             if "ask" in body:
                 return await chidori.input(body["ask"])
+            if "sleep" in body:
+                await asyncio.sleep(body["sleep"])
             if "throw" in body:
                 raise ValueError(body["throw"])
             return body.get("reply", event)

@@ -186,3 +186,13 @@ def test_a_recipe_can_be_run_on_request(project, daily):
     assert snapshot["snapshot_manifest"]["default_model"] == "some-model"
     assert "no luck" in bad.json["error"]
     assert project.tally().count("good") == 1
+
+
+def test_a_recipe_run_on_request_does_not_hold_it_through_a_long_sleep(project):
+    project.agent("@chidori.agent\nasync def main():\n    await asyncio.sleep(86400)", "nap.py")
+    project.write("recipes/nap.yml", "name: nap\nagent: ../nap.py")
+
+    with Server(project, env={"CHIDORI_RECIPE_DIR": str(project.dir / "recipes")}) as server:
+        reply = server.post("/recipes/nap/run")
+
+    assert (reply.status, reply.json["status"]) == (201, "paused")

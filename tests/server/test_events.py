@@ -59,6 +59,15 @@ def test_a_pause_gives_a_session_to_resume_and_a_throw_gives_500(shared):
     assert (thrown.status, "broken" in thrown.json["error"]) == (500, True)
 
 
+def test_an_event_waits_through_a_short_sleep_and_gets_the_session_in_a_long_one(shared):
+    short, long = (shared.post("/a", {"sleep": each, "reply": "up"}) for each in (0.2, 86400))
+
+    assert (short.status, short.json) == (200, "up")
+    assert (long.status, long.json["status"]) == (202, "paused")
+    assert long.json["wake_at"] is not None
+    assert shared.get(f"/sessions/{long.headers['Chidori-Run-Id']}").json == long.json
+
+
 def test_a_repeated_key_gets_the_first_answer_on_that_path_alone(shared):
     key = {"Idempotency-Key": "delivery-1"}
 

@@ -53,7 +53,7 @@ async def answer_event(
     request[RUN_ID] = run.id
     if is_async:
         return await accepted(request, run)
-    view = await run.settled()
+    view = await run.settled(or_asleep=True)
     if view.status == "completed":
         response = _response_for(ordinary(view.output))
     elif view.ended:

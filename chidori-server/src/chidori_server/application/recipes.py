@@ -30,7 +30,7 @@ def recipe_routes(engine: Engine, recipes: Mapping[Name, Recipe]) -> list[web.Ro
         if name not in recipes:
             raise Refusal(404, f"There is no recipe {name!r}. GET /recipes lists them.")
         run = await start_recipe(engine, recipes[name], meta=trace_context(request))
-        view = await run.settled()
+        view = await run.settled(or_asleep=True)
         if view.status == "failed":
             return json_response({"error": view.error, "session_id": view.id}, 500)
         return json_response({"session_id": view.id, "status": view.status}, 201)
