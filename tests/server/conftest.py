@@ -65,6 +65,13 @@ AGENTS = {
                 await asyncio.sleep(each)
                 await chidori.signal("go")
         """,
+    "draw.py": """
+        import random, time
+
+        @chidori.agent
+        async def main():
+            return {"number": random.random(), "time": time.time()}
+        """,
     "held.py": """
         import os, time
 

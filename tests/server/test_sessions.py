@@ -66,9 +66,11 @@ def test_input_that_does_not_fit_is_refused_and_its_session_kept(shared):
         ({"agent": "../echo.py"}, 400, "bare name"),
         ({"agent": "notes.txt"}, 400, "bare name"),
         ({"agent": "absent.py"}, 404, "no agent"),
-        ({"agent": "helper.py"}, 404, "no agent"),
+        ({"agent": "helper.py"}, 404, "chidori check helper.py"),
         ({"policyProfile": "trusted"}, 400, "supervised"),
         ({"sessionId": "../up"}, 400, "session_id"),
+        ({"sessionId": "_7"}, 400, "begin with"),
+        ({"sessionId": "x" * 129}, 400, "up to 128"),
         ({"attempt_number": True}, 422, "integer"),
         ({"replay_from": [{"seq": 1}]}, 400, "malformed"),
         ('{"call_log": []}', 400, "no `input`"),
@@ -213,6 +215,37 @@ def test_a_saved_checkpoint_replays_in_every_form_without_repeating_an_effect(sh
     assert replies[-1].json["replayed_from"] == session["id"]
     assert shared.project.tally().count("c1") == 1
     assert shared.post("/sessions", saved | {"input": {"order": "c2"}}).status == 400
+
+
+def test_a_posted_checkpoint_does_not_run_a_call_that_awaits_approval(shared):
+    session = shared.create("pay.py", {"order": "c3"}, policy_profile="supervised")
+    saved = shared.get(f"/sessions/{session['id']}/checkpoint").json
+
+    copy = shared.post("/sessions", saved).json
+
+    assert (copy["status"], copy["policy_profile"]) == ("awaitingapproval", "supervised")
+    assert "c3" not in shared.project.tally()
+
+
+def test_a_checkpoint_with_no_calls_repeats_its_run_and_a_bare_one_starts_now(shared):
+    session = shared.create("draw.py")
+    saved = shared.get(f"/sessions/{session['id']}/checkpoint").json
+
+    copy = shared.post("/sessions", saved).json
+    bare = shared.create("draw.py", call_log=[])
+
+    assert copy["output"] == session["output"]
+    assert bare["output"]["time"] >= session["output"]["time"]
+
+
+def test_an_answer_to_a_session_that_waits_for_something_else_is_told_what(shared):
+    listening, asking = shared.create("listen.py", {"names": ["go"]}), shared.create("ask.py")
+
+    resumed = act(shared, listening, "resume", {"response": "yes"})
+    approved = act(shared, asking, "approve")
+
+    assert (resumed.status, "the signal 'go'" in resumed.json["error"]) == (409, True)
+    assert (approved.status, "the input question q1" in approved.json["error"]) == (409, True)
 
 
 def test_a_checkpoint_with_an_impossible_time_is_not_stored(shared):

@@ -9,6 +9,7 @@ import pytest
 
 from chidori_server import Client, ServerError
 from support.model_server import Reply
+from support.project import wait_until
 from support.server import Server, until
 from support.web_server import WebServer
 
@@ -155,6 +156,35 @@ def test_an_idle_stream_rereads_its_journal_only_once_another_process_has_added_
         agents.cli("cancel", session)
 
         assert until(stream, "done")[-1].data["status"] == "cancelled"
+
+
+def test_abandoned_streams_of_sleeping_sessions_leave_the_server_idle(agents):
+    def wakings():
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return int(status.partition("\nvoluntary_ctxt_switches:")[2].split()[0])
+
+    count, body = 20, {"agent": "sleep.py", "input": {"seconds": [86400]}}
+    env = {"CHIDORI_WARM_SECONDS": "0", "CHIDORI_KEEP_ALIVE_MS": "50"}
+    with Server(agents, "--trusted", env=env) as server:
+        for _ in range(count):
+            with server.stream("/sessions/stream", body):
+                time.sleep(0.01)  # So that no two would be looked at in one waking.
+
+        def is_idle():
+            before = wakings()
+            time.sleep(1)
+            return wakings() - before < count / 2
+
+        wait_until(is_idle, 20)
+
+
+def test_a_stream_stays_open_through_a_long_sleep_and_reports_no_signal_wait(shared):
+    body = {"agent": "sleep.py", "input": {"seconds": [86400]}, "session_id": "napping"}
+    with shared.stream("/sessions/stream", body) as stream:
+        shared.wait_for("napping", "paused")
+        shared.post("/sessions/napping/cancel")
+
+        assert [(each.event, each.data["status"]) for each in stream] == [("done", "cancelled")]
 
 
 def test_a_quiet_stream_is_kept_alive(shared):

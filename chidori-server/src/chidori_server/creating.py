@@ -80,6 +80,8 @@ async def read_order(request: web.Request) -> Order:
     input, replay_from = body.get("input"), None
     if is_checkpoint:
         replay_from, input = await _read_checkpoint(served.engine, body)
+        if not (calls or body.get("replay")):
+            replay_from = None  # It has no past, so it does not even say what time it is.
     elif calls:
         document = {"input": pack(input), "call_log": calls}
         replay_from, _ = await _read_checkpoint(served.engine, document)
@@ -95,7 +97,11 @@ async def read_order(request: web.Request) -> Order:
     try:
         run = served.engine.handle(chosen)
     except chidori.RunNotFound:
-        raise Refusal(400, "`session_id` may hold only letters, digits and . _ -") from None
+        raise Refusal(
+            400,
+            "`session_id` must be up to 128 ASCII letters, digits and . _ -, "
+            "and begin with a letter or digit.",
+        ) from None
     return Order(run, agent, input, meta, replay_from, key, has_random_id)
 
 
@@ -124,9 +130,12 @@ def _agent(served: Served, name: str | None) -> Path:
         and services.plugins.hook.chidori_runtime(path=path, services=services)
     ):
         raise Refusal(400, "`agent` must be the bare name of an agent file, such as triage.py.")
-    if not served.engine.is_agent(path):
+    if served.engine.is_agent(path):
+        return path
+    if not path.is_file():
         raise Refusal(404, f"There is no agent {name!r}. See GET /agents.")
-    return path
+    path.open("rb").close()  # A file that cannot be read just now may well be an agent.
+    raise Refusal(404, f"The file {name!r} holds no agent. `chidori check {name}` says why.")
 
 
 async def _read_checkpoint(engine: chidori.Engine, body: Body) -> tuple[chidori.Recording, Any]:
@@ -140,7 +149,7 @@ async def _read_checkpoint(engine: chidori.Engine, body: Body) -> tuple[chidori.
                 400, "The checkpoint has no `input`, and no stored session has its `id`."
             ) from None
     try:
-        recording = engine.read_checkpoint(body | {"status": None}, "The posted checkpoint")
+        recording = engine.read_checkpoint(body, "The posted checkpoint")
         # A log that cannot be shown, once stored, would break every listing.
         _ = recording.view, recording.records()
         return recording, recording.input

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 
 from aiohttp import web
@@ -59,9 +60,14 @@ def _refusal_for(request: web.Request, error: Exception) -> Refusal:
     if never_stored or isinstance(error, chidori.StoreUnavailable):
         # The cause names the database, so it goes only to the log.
         return Refusal(503, "The store is unavailable. Try again.", _RETRY_SOON)
+    if type(error) in _STATUSES:
+        return Refusal(_STATUSES[type(error)], str(error))
+    log, asked = logging.getLogger("chidori.serve"), f"{request.method} {request.rel_url.raw_path}"
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        log.error("%s failed: %s. Raise `ulimit -n`.", asked, error.strerror)
+        return Refusal(503, "The server has too many files open. Try again.", _RETRY_SOON)
     if isinstance(error, chidori.ChidoriError):
-        return Refusal(_STATUSES.get(type(error), 500), str(error))
-    logging.getLogger("chidori.serve").error(
-        "%s %s failed", request.method, request.rel_url.raw_path, exc_info=error
-    )
+        log.error("%s failed: %s", asked, error)
+        return Refusal(500, str(error))
+    log.error("%s failed", asked, exc_info=error)
     return Refusal(500, "The server failed unexpectedly. Its log has the details.")

@@ -53,6 +53,11 @@ class _Frame(NamedTuple):
     """Empty for a gap, which ends at *id*."""
 
 
+def may_pass(error: BaseException) -> bool:
+    """Whether a run that met *error* has not failed, but goes on once its store works again."""
+    return isinstance(error, chidori.StoreError) and not isinstance(error, chidori.JournalError)
+
+
 class Feed:
     def __init__(self, engine: chidori.Engine, run: chidori.Run, attempt: int | None) -> None:
         """Start listening. Call `follow` once the run exists, or else `close`."""
@@ -151,11 +156,11 @@ class Feed:
         while not self._closed:
             self.stirred.clear()
             try:
-                view = await self.run.settled()
+                view = await self.run.settled(or_asleep=True)
                 session = await views.session_view(self._engine, view, None)
-            except chidori.StoreUnavailable:
-                raise
             except chidori.ChidoriError as error:
+                if may_pass(error):
+                    return None  # With no `done`, readers return.
                 return self.finish({"id": self.run.id, "status": "failed", "error": str(error)})
             if view.ended or view.questions:
                 return self.finish(session)
@@ -163,8 +168,9 @@ class Feed:
                 reported = pause
                 if not self.run.in_memory:  # Another process may have made calls.
                     self.skip_past(await self.run.recording())
-                position = self._frames[-1].id.position if self._frames else 0
-                self._publish(EventId(position, self._next_serial()), "paused", pause)
+                if view.signals:
+                    position = self._frames[-1].id.position if self._frames else 0
+                    self._publish(EventId(position, self._next_serial()), "paused", pause)
             if not await self._wait_for_news(view):
                 break
         return None

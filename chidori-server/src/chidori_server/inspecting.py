@@ -23,8 +23,11 @@ async def session(request: web.Request) -> web.Response:
 
 async def checkpoint(request: web.Request) -> web.Response:
     recording = await run_of(request).recording()
-    status = views.status_of(recording.view)
-    return json_response(recording.checkpoint(resumable=True) | {"status": status})
+    document = recording.checkpoint(resumable=True) | {"status": views.status_of(recording.view)}
+    # Posted back without it, a call that awaits approval would simply run.
+    if profile := recording.view.meta.get("policy_profile"):
+        document["policy_profile"] = profile
+    return json_response(document)
 
 
 async def snapshot(request: web.Request) -> web.Response:

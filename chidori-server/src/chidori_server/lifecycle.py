@@ -16,6 +16,7 @@ from typing import Literal
 import attrs
 from aiohttp import web
 from aiohttp.abc import AbstractAccessLogger
+from aiohttp.http import HttpProcessingError
 
 import chidori
 from chidori.plugin import Event, Settings, hookimpl
@@ -128,8 +129,15 @@ class _RequestLog(AbstractAccessLogger):
         self.logger.info("%s %s %s %.0f ms", request.method, path, response.status, time * 1000)
 
 
+def _is_the_servers_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with a traceback that quotes it, credentials and all."""
+    error = record.exc_info and record.exc_info[1]
+    return not isinstance(error, HttpProcessingError | web.RequestPayloadError)
+
+
 def _prepare_process(verbose: bool) -> None:
     logging.basicConfig(format="%(message)s")
+    logging.getLogger("aiohttp.server").addFilter(_is_the_servers_fault)
     _log.setLevel(logging.INFO if verbose else logging.WARNING)
     # Each connection and each run in memory holds a descriptor, and the usual limit is 1024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

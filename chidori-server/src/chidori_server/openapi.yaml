@@ -323,7 +323,7 @@ paths:
       parameters: [*name]
       responses:
         "201":
-          description: It has run.
+          description: It has ended or paused.
           content: {application/json: {schema: {required: [session_id]}}}
         default: *error
 

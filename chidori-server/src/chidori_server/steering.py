@@ -44,9 +44,7 @@ async def _answer(
     if not any((each.kind == "input") == to_input for each in questions):
         state = "paused for input" if to_input else "awaiting approval"
         which = "" if named is None else f" on question {named}"
-        raise Refusal(
-            409, f"Session is not {state}{which}. Its status is {status_of(recording.view)}."
-        )
+        raise Refusal(409, f"Session is not {state}{which}. {_standing(recording.view)}")
     if len(questions) > 1:
         ids = ", ".join(each.id for each in questions)
         raise Refusal(409, f"Several questions are open. Name one in `question`: {ids}.")
@@ -54,6 +52,12 @@ async def _answer(
     # Named, so that the loser of a race cannot answer the agent's next question.
     await run.answer(text, question=questions[0].id, **details)
     return await _continued(request, run, recording)
+
+
+def _standing(view: chidori.RunView) -> str:
+    waits = [f"the {each.kind} question {each.id}" for each in view.questions]
+    waits += [f"the signal {name!r}" for name in view.signals]
+    return f"It waits for {', '.join(waits)}." if waits else f"Its status is {status_of(view)}."
 
 
 async def signal(request: web.Request) -> web.Response:

@@ -9,7 +9,7 @@ from aiohttp import web
 import chidori
 from chidori_server import views
 from chidori_server.creating import read_order
-from chidori_server.feeds import EventId, Feed
+from chidori_server.feeds import EventId, Feed, may_pass
 from chidori_server.responses import Refusal
 from chidori_server.served import SERVED, Served, run_of
 from chidori_server.starting import RUN_ID_HEADER
@@ -46,6 +46,8 @@ async def _feed_of(served: Served, run: chidori.Run, seen: EventId) -> Feed:
         feed = Feed(served.engine, run, recording.view.meta.get("attempt_number"))
         feed.finish(session)
         return feed
+    if run.problem is not None and may_pass(run.problem):
+        raise run.problem
     if run.in_memory:
         # It may have been woken during the read. This one cannot wait, so no call slips past.
         recording = await run.recording()
