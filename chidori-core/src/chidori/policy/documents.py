@@ -39,7 +39,8 @@ def parse_policy(text: str | bytes, origin: str, fallback: Policy) -> Policy:
             rules, default = rules + fallback["rules"], fallback["default"]
             reason = reason or fallback["default_reason"]
     except ValueError as error:
-        raise ConfigError(f"The policy in {origin} is invalid: {error}.") from None
+        stop = "" if str(error).endswith("?") else "."
+        raise ConfigError(f"The policy in {origin} is invalid: {error}{stop}") from None
     return {"name": "custom", "rules": rules, "default": default, "default_reason": reason}
 
 
