@@ -179,3 +179,18 @@ def test_fork_and_diff_from_the_command_line(project):
     assert [
         line.split()[-1] for line in text.splitlines() if line[0] in "+ " and " prompt " in line
     ] == ["edited", "reused"]
+
+
+def test_an_edit_of_a_signal_that_is_not_one_says_what_to_write(project):
+    project.agent("""
+        @chidori.agent
+        async def main():
+            return (await chidori.signal("review", timeout=0)).payload
+    """)
+    project.cli("run", "agent.py")
+
+    edited = project.cli("fork", "last", "1", "--result", '{"name": "review", "payload": 7}')
+    slip = project.cli("fork", "last", "1", "--result", '{"approved": true}', code=1)
+
+    assert edited.stdout == "7\n"
+    assert 'such as {"name": "review", "payload": true}' in slip.stderr

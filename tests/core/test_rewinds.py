@@ -327,3 +327,48 @@ async def test_a_yes_given_in_one_turn_does_not_answer_the_next_turns_question(p
         await engine.rerun(run.id, why="turn", input={"messages": ["scratch", "production"]})
         await run.settled()
     assert project.tally() == ["scratch"]
+
+
+@pytest.mark.parametrize(
+    ("body", "old", "new"),
+    [
+        ("lambda: n", "n: int = 1", "n: int = 2"),
+        ("functools.partial(max, n, 0)", "n: int = 1", "n: int = 2"),
+        ("lambda: [START for _ in 'a'][0]", "START = 1", "START = 2"),
+        ("lambda: helper()", "return 1", "return 2"),
+        ("Counter(n).get", "n: int = 1", "n: int = 2"),
+    ],
+)
+async def test_a_tracked_step_is_computed_again_only_when_what_it_uses_changes(
+    project, body, old, new
+):
+    code = f"""
+        import functools, uuid
+
+        START = 1
+
+        @functools.cache
+        def helper():
+            return 1
+
+        class Counter:
+            def __init__(self, n):
+                self.n, self.lock = n, asyncio.Lock()
+
+            def get(self):
+                return self.n
+
+        @chidori.agent
+        async def main(n: int = 1):
+            other = Counter(0)
+            id = await chidori.step("id", lambda: str(other.get()) + uuid.uuid4().hex)
+            return [id, await chidori.step("n", {body})]
+    """
+    project.agent(code)
+    async with project.open() as engine:
+        run = await engine.start("agent.py", track_edits=True)
+        id, before = await run.result()
+        project.agent(code.replace(old, new))
+        await engine.rerun(run.id, "agent.py")
+
+        assert [before, await run.result()] == [1, [id, 2]]

@@ -109,7 +109,12 @@ class Signal:
 
 def signal_of(packed: Any) -> Signal:
     found = unpack(packed)
-    return Signal(found["name"], found["payload"], found["from"], found.get("timedOut", False))
+    if not (isinstance(found, dict) and found.keys() >= {"name", "payload"}):  # A fork's edit.
+        raise UsageError(
+            'The result of a signal is an object such as {"name": "review", "payload": true}, '
+            f"not {found!r:.80}."
+        )
+    return Signal(found["name"], found["payload"], found.get("from"), found.get("timedOut", False))
 
 
 @current.located
@@ -145,12 +150,13 @@ async def step(name: str, function: Callable[[], T]) -> T:
         )
     signature = Signature(function, "step", name=f"The step {name!r}")
     run = current.require("chidori.step")
-    future = run.call(
-        "step",
-        pack_for("A step's name", {"name": name}),
-        current.caller(),
-        signature.version_hint(),
-    )
+    hints = {}
+    if run.spec["versions"]:
+        from chidori.worker import versions
+
+        with current.outside(keep_guard=True):  # A `repr` must draw nothing from the run.
+            hints["version"] = versions.of_step(function)
+    future = run.call("step", pack_for("A step's name", {"name": name}), current.caller(), hints)
     context = contextvars.copy_context()
     run.computations[future.ordinal] = lambda: signature.pack_result(context.run(function))
     result: T = signature.unpack_result(await future)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
 from chidori.api import util
 from chidori.errors import UsageError
 from chidori.worker import current
+from chidori.worker.project import importer
 from chidori.worker.signature import EFFECTS, ENTRIES, Signature, register
 
 if TYPE_CHECKING:
@@ -22,7 +24,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def agent(function: F) -> F:
     """Mark the file's entry point. Input keys become its arguments, converted by annotation."""
-    register(function, ENTRIES, Signature(function, "agent"))
+    signature = Signature(function, "agent")
+    if "self" in signature.parameters and "." in function.__qualname__:
+        raise UsageError(
+            f"The agent {function.__qualname__} is a method. Put @chidori.agent on a function "
+            "that makes the object and calls it."
+        )
+    register(function, ENTRIES, signature)
     return function
 
 
@@ -67,16 +75,25 @@ def effect(
         return functools.partial(
             effect, idempotent=idempotent, retries=retries, backoff=backoff, retry_on=retry_on
         )
-    if function.__qualname__ != function.__name__ or function.__name__ == "<lambda>":
+    if not callable(function):
+        raise UsageError("Give an effect's options by name, as in @chidori.effect(retries=3).")
+    path = getattr(function, "__qualname__", None)
+    if path is None or path != function.__name__ or path == "<lambda>":
         raise UsageError(
-            f"The effect {function.__qualname__} runs in another process, which finds it by name. "
+            f"The effect {path or repr(function)} runs in another process, which finds it by name. "
             "Define it with `def` at the top level of a module, and pass it what it needs."
         )
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"The effect {function.__name__} yields. Return a list instead.")
     signature = Signature(function, "effect")
-    register(function, EFFECTS, signature)
     name = signature.name
+    earlier = register(function, EFFECTS, signature)
+    # Other modules outlive a run, and keep what earlier runs marked.
+    if earlier and earlier.function is not function and function.__module__ in importer.modules:
+        raise UsageError(
+            f"Two effects in {function.__module__} are named {name}, and an effect is found by "
+            "its name. Define each with a `def` and a name of its own."
+        )
     hints = {
         "module": function.__module__,
         "idempotent": idempotent,
@@ -85,7 +102,11 @@ def effect(
 
     async def perform(site: str | None, kwargs: dict[str, Any]) -> Any:
         run, args = current.run or current.require(name), {"name": name, "kwargs": kwargs}
-        told = hints | signature.version_hint() if run.spec["versions"] else hints
+        told = hints
+        if run.spec["versions"]:
+            from chidori.worker import versions
+
+            told = hints | {"version": versions.of_effect(function)}
         if not retries:
             return signature.unpack_result(await run.call("tool", args, site, told))
         result = await _retrying(run, args, site, told, retries, backoff, retry_on)
@@ -143,4 +164,8 @@ def _as_tool(wrapper: Any, signature: Signature) -> Any:
 
 def signature_of(candidate: object) -> Signature | None:
     """Return the signature of a function marked as a tool or an effect."""
+    if isinstance(candidate, functools.partial | types.MethodType):
+        # What is bound already is not the model's to give.
+        inner = candidate.func if isinstance(candidate, functools.partial) else candidate.__func__
+        return Signature(candidate, "tool") if signature_of(inner) else None
     return getattr(candidate, "__chidori_signature__", None)

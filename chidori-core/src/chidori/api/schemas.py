@@ -15,8 +15,9 @@ import uuid
 from typing import Any
 
 from chidori.errors import UsageError
-from chidori.worker.signature import REQUIRED, Signature
-from chidori.worker.typed import is_pydantic, is_record, is_union, name_of
+from chidori.worker.records import fields_of, is_pydantic, is_record
+from chidori.worker.signature import REQUIRED, Signature, declared_hints
+from chidori.worker.typed import is_union, name_of
 
 Schema = dict[str, Any]
 
@@ -42,12 +43,10 @@ _SCALARS: dict[Any, Schema] = {
 def describe_tool(signature: Signature) -> dict[str, Any]:
     import docstring_parser
 
-    doc = docstring_parser.parse(inspect.getdoc(signature.function) or "")
+    doc = docstring_parser.parse(inspect.getdoc(signature.annotated) or "")
     notes = {parameter.arg_name: parameter.description for parameter in doc.params}
     builder = _Builder(f"the tool {signature.name}")
-    hints = (
-        typing.get_type_hints(signature.function, include_extras=True) if signature.hints else {}
-    )
+    hints = declared_hints(signature.annotated, include_extras=True) if signature.hints else {}
     parameters = builder.object(
         {name: hints.get(name, Any) for name in signature.parameters},
         [name for name, default in signature.parameters.items() if default is REQUIRED],
@@ -73,6 +72,7 @@ class _Builder:
         self._definitions: dict[str, Schema] = {}
         self._open: list[Any] = []
         self._recursive: set[Any] = set()
+        self._variables: dict[Any, Schema] = {}
 
     def finish(self, schema: Schema) -> Schema:
         return {**schema, "$defs": self._definitions} if self._definitions else schema
@@ -93,7 +93,9 @@ class _Builder:
             return self._choices([getattr(choice, "value", choice) for choice in args])
         if is_union(hint):
             return {"anyOf": [self.schema(member) for member in args]}
-        if cls in _SCALARS:
+        if isinstance(hint, typing.TypeVar):
+            return dict(self._variables.get(hint) or self.schema(hint.__bound__ or Any))
+        if isinstance(cls, type) and cls in _SCALARS:
             return dict(_SCALARS[cls])
         if not isinstance(cls, type):
             # A NewType, or an alias made with the `type` statement.
@@ -111,11 +113,16 @@ class _Builder:
                 else schema
             )
         elif is_record(cls) or hasattr(cls, "__required_keys__"):
-            return self._record(cls)
+            outer = self._variables
+            given = zip(getattr(cls, "__parameters__", ()), map(self.schema, args), strict=False)
+            self._variables = dict(given)
+            schema = self._record(cls)
+            self._variables = outer
+            return schema
         elif issubclass(cls, collections.abc.Mapping):
             values = self.schema(args[1]) if args else {}
             return {"type": "object", **({"additionalProperties": values} if values else {})}
-        elif issubclass(cls, collections.abc.Collection):
+        elif issubclass(cls, collections.abc.Collection) or cls is collections.abc.Iterable:
             if cls is tuple and args and args[-1] is not ...:
                 items = {"anyOf": [self.schema(arg) for arg in dict.fromkeys(args)]}
                 return {
@@ -127,7 +134,8 @@ class _Builder:
             return {"type": "array", "items": self.schema(args[0]) if args else {}}
         raise UsageError(
             f"A model cannot supply a {name_of(hint)}, which {self._owner} asks for. Use JSON "
-            "types, enums, dataclasses, attrs classes, TypedDicts or pydantic models."
+            "types such as list[str], enums, dataclasses, attrs classes, TypedDicts or pydantic "
+            "models."
         )
 
     def _choices(self, values: list[Any]) -> Schema:
@@ -156,12 +164,7 @@ class _Builder:
 
 
 def _defaults(cls: Any) -> dict[str, Any]:
-    fields = (
-        dataclasses.fields(cls)
-        if dataclasses.is_dataclass(cls)
-        else getattr(cls, "__attrs_attrs__", ())
-    )
-    return {field.name: field.default for field in fields}
+    return {field.name: field.default for field in fields_of(cls)}
 
 
 def _required_fields(cls: Any, hints: dict[str, Any]) -> dict[str, bool]:

@@ -31,7 +31,9 @@ class Toolbox:
                     f"{getattr(tool, '__name__', tool)!r} is not a tool. Mark it with "
                     "@chidori.tool, or with @chidori.effect if it does I/O of its own."
                 )
-            if self._functions.setdefault(signature.name, tool) is not tool:
+            if signature.name == "<lambda>":
+                raise UsageError("A model calls a tool by its name. Define it with `def`.")
+            if self._functions.setdefault(signature.name, tool) != tool:
                 raise UsageError(f"Two tools are named {signature.name}. Rename one.")
 
     def __bool__(self) -> bool:

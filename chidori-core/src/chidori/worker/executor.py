@@ -109,7 +109,7 @@ class _Executor:
         began = time.monotonic()
         try:
             effect = self._effects.get((module, name)) or self._load(module, name)
-            result = effect.function(**effect.unpack_arguments(args))
+            result = effect.function(**effect.unpack_arguments(args, recorded=True))
             if type(result) is not dict and inspect.isawaitable(result):
                 finish = self._finish(lane, request, effect, result)
                 self._event_loop().call_soon_threadsafe(self._spawn, request, finish)

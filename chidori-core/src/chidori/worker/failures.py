@@ -19,6 +19,7 @@ _MACHINERY = (
     os.path.join(os.path.dirname(os.__file__), "importlib", "__init__.py"),
     "<frozen importlib",
 )
+_INVALID = "pydantic_core._pydantic_core:ValidationError"
 _OWN_TRACEBACK = "__chidori_traceback__"
 
 
@@ -60,11 +61,30 @@ def _describe(error: BaseException) -> Failure:
             OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args
         )
     failure["state"] = {}
+    if failure["type"] == _INVALID:
+        failure["state"] = _validation_state(error)
     for name, value in vars(error).items():
         with contextlib.suppress(ValueRefused):
             if not name.startswith("__"):
                 failure["state"][name] = pack(value)
     return failure
+
+
+def _validation_state(error: Any) -> dict[str, Any]:
+    """Pydantic's error keeps nothing in attributes, and cannot be subclassed."""
+    # The input is left out, since it may be large, or hidden on purpose.
+    rows = [[problem["type"], problem["msg"], problem["loc"]] for problem in error.errors()]
+    return {"title": pack(error.title), "problems": pack(rows)}
+
+
+def _validation_error(cls: Any, state: dict[str, Any]) -> Exception:
+    custom = sys.modules["pydantic_core"].PydanticCustomError
+    problems = [
+        {"type": custom(kind, message), "loc": tuple(place), "input": None}
+        for kind, message, place in unpack(state["problems"])
+    ]
+    error: Exception = cls.from_exception_data(unpack(state["title"]), problems, hide_input=True)
+    return error
 
 
 def _hide_machinery(report: traceback.TracebackException, seen: set[int]) -> None:
@@ -109,6 +129,8 @@ def _loaded(name: str) -> type[Exception] | None:
 def _instantiate(cls: type[Exception], args: list[Any], failure: Failure) -> Exception | None:
     """Build the exception without its own __init__, whose signature could be anything."""
     try:
+        if failure["type"] == _INVALID and hasattr(cls, "from_exception_data"):
+            return _validation_error(cls, failure["state"])
         error = cls.__new__(cls, *args)
         builtin = next(base for base in cls.__mro__ if base.__module__ == "builtins")
         builtin.__init__(error, *args)  # type: ignore[misc]

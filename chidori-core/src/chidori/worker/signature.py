@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Container
+from types import FunctionType, ModuleType
 from typing import Any
 
 from chidori.errors import InputValidationError, SourceError, UsageError, ValueRefused
 from chidori.wire.values import pack, unpack
-from chidori.worker import current
-from chidori.worker.typed import SIMPLE, Converter, Mismatch, name_of, pack_for
+from chidori.worker.typed import SIMPLE, Converter, Mismatch, name_of, pack_for, remedy_for
 
 # Module globals in which the decorators list what they have marked.
 EFFECTS = "__chidori_effects__"
@@ -26,7 +25,10 @@ REQUIRED = inspect.Parameter.empty
 class Signature:
     def __init__(self, function: Callable[..., Any], role: str, name: str | None = None) -> None:
         self.function = function
-        self.name: str = name or function.__name__
+        self.annotated = function.func if isinstance(function, functools.partial) else function
+        """The function that has the annotations and the docstring."""
+        self.name: str = name or getattr(function, "__name__", None) or _name_of(self.annotated)
+        self._bound: Container[str] = ()
         self.parameters: dict[str, Any] = {}
         """Each one's default, or REQUIRED."""
         self._positional: tuple[str, ...] = ()
@@ -56,7 +58,11 @@ class Signature:
         return True
 
     def _inspect(self, role: str) -> None:
+        if isinstance(self.function, functools.partial):
+            self._bound = self.function.keywords  # A model must not override these.
         for key, parameter in inspect.signature(self.function).parameters.items():
+            if key in self._bound:
+                continue
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise UsageError(
                     f"The {role} {self.name} takes `{key}` by position only, but its arguments "
@@ -74,20 +80,13 @@ class Signature:
         """Resolved at first use, since an annotation may name a class defined further down."""
         if self._hints is None:
             try:
-                self._hints = _type_hints(getattr(self.function, "func", self.function))
+                self._hints = _type_hints(self.annotated)
             except NameError as error:
                 raise UsageError(
                     f"An annotation of {self.name} cannot be resolved: {error}. Chidori converts "
                     "values by annotation, so import that name outside `if TYPE_CHECKING`."
                 ) from None
         return self._hints
-
-    def version_hint(self) -> dict[str, Any]:
-        """If the run tracks edits, return a hint that changes with the function's own code."""
-        if not (current.run and current.run.spec["versions"]):
-            return {}
-        code = getattr(inspect.unwrap(self.function), "__code__", None)
-        return {"version": hashlib.sha256(repr(_essence(code)).encode()).hexdigest()[:12]}
 
     def pack_arguments(self, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
         if options or not len(args) == len(self._positional) == len(self.parameters):
@@ -123,9 +122,11 @@ class Signature:
                 return pack(value)
             return self._converter.pack(value, hint)
         except ValueRefused as error:
+            if value is None is self.parameters.get(name, REQUIRED):  # As in `n: int = None`.
+                return None
             raise self._refusal(f"The argument `{name}` of {self.name}", error) from None
 
-    def unpack_arguments(self, packed: Any) -> dict[str, Any]:
+    def unpack_arguments(self, packed: Any, recorded: bool = False) -> dict[str, Any]:
         """Convert arguments from a person, a model or the journal, or list all that is wrong."""
         given = unpack(packed)
         if not isinstance(given, dict):
@@ -134,15 +135,18 @@ class Signature:
             )
         arguments, problems = {}, []
         for name, value in given.items():
-            if name not in self.parameters and not self._takes_any_name:
+            if name not in self.parameters and (not self._takes_any_name or name in self._bound):
                 known = ", ".join(self.parameters) or "no arguments"
                 problems.append(f"{name}: unknown; {self.name} takes {known}")
                 continue
             try:
                 hint = self.hints.get(name, Any)
-                arguments[name] = self._converter.structure(value, hint, parse_text=True)
+                arguments[name] = self._converter.structure(
+                    value, hint, parse_text=True, recorded=recorded
+                )
             except Mismatch as mismatch:
-                problems += [f"{name}: {problem}" for problem in mismatch.args]
+                if not (value is None is self.parameters.get(name, REQUIRED)):
+                    problems += [f"{name}: {problem}" for problem in mismatch.args]
         for name, default in self.parameters.items():
             if name not in given and default is REQUIRED:
                 kind = f" ({name_of(self.hints[name])})" if name in self.hints else ""
@@ -162,7 +166,7 @@ class Signature:
         if type(value) is hint and hint in SIMPLE:
             return value
         try:
-            return self._converter.structure(value, hint)
+            return self._converter.structure(value, hint, recorded=True)
         except Mismatch as mismatch:
             raise ValueRefused(
                 f"The recorded result of {self.name} does not fit its return annotation: "
@@ -174,10 +178,16 @@ class Signature:
 
     @staticmethod
     def _refusal(subject: str, error: ValueRefused) -> ValueRefused:
-        return ValueRefused(
-            f"{subject} cannot be recorded: {error}. Use JSON data, or annotate it with the exact "
-            "dataclass, attrs class or pydantic model."
+        remedy = remedy_for(
+            error,
+            "Use JSON data, or annotate it with the exact dataclass, attrs class or pydantic "
+            "model.",
         )
+        return ValueRefused(f"{subject} cannot be recorded: {error}. {remedy}")
+
+
+def _name_of(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _type_hints(function: Any) -> dict[str, Any]:
@@ -185,27 +195,44 @@ def _type_hints(function: Any) -> dict[str, Any]:
         annotations = function.__annotations__
         if set(map(type, annotations.values())) <= {type}:
             return annotations.copy()  # Plain classes have nothing to resolve.
+    return declared_hints(function)
+
+
+def declared_hints(function: Any, *, include_extras: bool = False) -> dict[str, Any]:
     is_object = not (inspect.isroutine(function) or inspect.isclass(function))
     if is_object and not hasattr(function, "__annotations__"):
         function = type(function).__call__
-    return typing.get_type_hints(function)
+    return typing.get_type_hints(function, include_extras=include_extras)
 
 
-def _essence(constant: Any) -> Any:
-    """Return what a code object does, leaving out where in the file it stands."""
-    if not isinstance(constant, CodeType):
-        return constant
-    return constant.co_code, constant.co_names, [_essence(each) for each in constant.co_consts]
+def register(function: Callable[..., Any], table: str, signature: Signature) -> Signature | None:
+    """Return the signature whose place this one takes, if any."""
+    marked = vars(sys.modules[function.__module__]).setdefault(table, {})
+    earlier: Signature | None = marked.get(signature.name)
+    marked[signature.name] = signature
+    return earlier
 
 
-def register(function: Callable[..., Any], table: str, signature: Signature) -> None:
-    vars(sys.modules[function.__module__]).setdefault(table, {})[signature.name] = signature
+def _wraps(outer: Any, inner: Any, depth: int = 8) -> bool:
+    """A decorator that does without `functools.wraps` still holds its function in a closure."""
+    if outer is inner or not (depth and callable(outer)):
+        return outer is inner
+    held = [getattr(outer, "__wrapped__", None)]
+    for cell in getattr(outer, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):
+            held.append(cell.cell_contents)
+    return any(_wraps(each, inner, depth - 1) for each in held)
 
 
 def find_entry(module: ModuleType) -> Signature:
     entries: list[Signature] = list(vars(module).get(ENTRIES, {}).values())
     if len(entries) == 1:
-        return entries[0]
+        entry = entries[0]
+        # Decorators above `@agent` are applied after it.
+        outer: Any = vars(module).get(entry.name)
+        if outer is not entry.function and _wraps(outer, entry.function):
+            entry.function = outer
+        return entry
     file = (module.__file__ or "").rpartition("/")[2]
     if entries:
         names = " and ".join(entry.name for entry in entries)

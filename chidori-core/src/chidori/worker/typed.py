@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import collections.abc
 import contextlib
-import dataclasses
 import datetime
 import decimal
 import enum
 import json
+import os
 import pathlib
 import types
 import typing
@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 from chidori.errors import ValueRefused
 from chidori.wire.values import pack, unpack
-from chidori.worker import current
+from chidori.worker import current, records
+from chidori.worker.records import is_pydantic, is_record, simplify
 
 if TYPE_CHECKING:
     import cattrs
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 # A value of exactly one of these types needs no conversion, which spares most agents cattrs.
 SIMPLE = (str, int, dict, list, float, bool, bytes, types.NoneType)
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# Ways to take a pydantic model apart, best first, and whether unset fields must stay unset.
+_FORMS = ((simplify, True), (records.simplify_by_attribute, True), (simplify, False))
 
 
 class Mismatch(Exception):
@@ -33,61 +36,62 @@ class Mismatch(Exception):
 
 def pack_loosely(value: Any) -> Any:
     """Pack a value that nothing will rebuild, so that records may become dicts."""
-    return pack(value, _simplify)
+    return pack(value, simplify)
 
 
 def pack_for(what: str, value: Any) -> Any:
     try:
         return pack_loosely(value)
     except ValueRefused as error:
-        raise ValueRefused(f"{what} cannot be recorded: {error}. Use JSON data there.") from None
+        remedy = remedy_for(error, "Use JSON data there.")
+        raise ValueRefused(f"{what} cannot be recorded: {error}. {remedy}") from None
 
 
-def _simplify(value: Any) -> Any:
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, tuple | list | collections.deque):
-        return list(value)
-    if isinstance(value, type):
-        return value
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "__attrs_attrs__"):
-        return {field.name: getattr(value, field.name) for field in type(value).__attrs_attrs__}
-    if is_pydantic(type(value)):
-        return value.model_dump(mode="json", by_alias=True)
-    return value
-
-
-def is_pydantic(annotation: Any) -> bool:
-    return isinstance(annotation, type) and hasattr(annotation, "model_validate")
+def remedy_for(error: ValueRefused, otherwise: str) -> str:
+    if str(error).startswith(("a generator ", "a async_generator ")):
+        return "Return a list instead of yielding."
+    return "Is an `await` missing?" if str(error).startswith("a coroutine ") else otherwise
 
 
 class Converter:
     """Belongs to one function, so that the classes of a finished run are not kept alive."""
 
     def __init__(self) -> None:
-        self._cattrs: cattrs.Converter | None = None
+        self._cattrs: dict[bool, cattrs.Converter] = {}
 
     def pack(self, value: Any, annotation: Any) -> Any:
         """Pack *value*, having checked that `structure` can rebuild it."""
         if annotation is Any or (type(value) is annotation and annotation in SIMPLE):
             return pack(value)
-        packed = pack_loosely(value)
-        try:
-            rebuilt = self.structure(unpack(packed), annotation)
-        except Mismatch as mismatch:
-            raise ValueRefused("; ".join(mismatch.args)) from None
-        if lost := _lost_class(value, rebuilt):
-            raise ValueRefused(f"a {lost} would not come back as one")
-        return packed
+        refusal = ""
+        for form, keep_unset in _FORMS:
+            try:
+                packed = pack(value, form)
+                rebuilt = self.structure(unpack(packed), annotation, recorded=True)
+            except ValueRefused as error:
+                problem: str | None = str(error)
+            except Mismatch as mismatch:
+                problem = "; ".join(mismatch.args)
+            except (TypeError, ValueError) as error:  # From a model's dump, or a record in a set.
+                problem = f"it cannot be written as JSON and read back ({error})"
+            else:
+                problem = records.loss(value, rebuilt, keep_unset)
+            if problem is None:
+                return packed
+            refusal = problem
+        raise ValueRefused(refusal)
 
-    def structure(self, value: Any, annotation: Any, *, parse_text: bool = False) -> Any:
-        """Build an *annotation* from unpacked data. With *parse_text*, a string may hold JSON."""
+    def structure(
+        self, value: Any, annotation: Any, *, parse_text: bool = False, recorded: bool = False
+    ) -> Any:
+        """Build an *annotation* from unpacked data. With *parse_text*, a string may hold JSON.
+
+        Data that `pack` *recorded* also sets the fields that a constructor does not take.
+        """
         if annotation is Any or (type(value) is annotation and annotation in SIMPLE):
             return value
         try:
-            return self._structure(value, annotation)
+            return self._structure(value, annotation, recorded)
         except Mismatch as mismatch:
             if not (parse_text and isinstance(value, str)):
                 raise
@@ -95,41 +99,26 @@ class Converter:
                 parsed = json.loads(value)
             except (ValueError, RecursionError):
                 raise mismatch from None
-            return self._structure(parsed, annotation)
+            return self._structure(parsed, annotation, recorded)
 
-    def _structure(self, value: Any, annotation: Any) -> Any:
-        if annotation in _SCALARS:
+    def _structure(self, value: Any, annotation: Any, recorded: bool) -> Any:
+        if isinstance(annotation, type) and annotation in _SCALARS:
             try:
                 return _scalar(value, annotation)
             except ValueError as error:
                 raise Mismatch(str(error)) from None
+        if isinstance(annotation, list | dict | set | tuple):
+            raise Mismatch(_unsupported(annotation))
         import cattrs
 
-        if self._cattrs is None:
+        if recorded not in self._cattrs:
             with current.outside():
-                self._cattrs = _make_converter()
+                self._cattrs[recorded] = _make_converter(recorded)
         try:
-            return self._cattrs.structure(value, annotation)
+            return self._cattrs[recorded].structure(value, annotation)
         except Exception as error:
             problems = cattrs.transform_error(error, path="", format_exception=_explain)
             raise Mismatch(*(_tidy(problem) for problem in problems)) from None
-
-
-def _lost_class(value: Any, rebuilt: Any) -> str | None:
-    """Name an object in *value* that came back as another class, as under `dict[str, Any]`."""
-    simpler = _simplify(value)
-    if simpler is not value and type(value) not in (tuple, list):
-        if type(rebuilt) is not type(value):
-            return type(value).__qualname__
-        value, rebuilt = simpler, _simplify(rebuilt)
-    pairs: Any = ()
-    if isinstance(value, dict) and isinstance(rebuilt, dict):
-        pairs = ((item, rebuilt[key]) for key, item in value.items() if key in rebuilt)
-        if dropped := len(value) > len(rebuilt) and [key for key in value if key not in rebuilt]:
-            return f"dict with the key {dropped[0]!r}"
-    elif isinstance(value, list | tuple) and isinstance(rebuilt, list | tuple):
-        pairs = zip(value, rebuilt, strict=False)
-    return next(filter(None, (_lost_class(*pair) for pair in pairs)), None)
 
 
 def _tidy(problem: str) -> str:
@@ -140,7 +129,16 @@ def _tidy(problem: str) -> str:
 def _explain(error: BaseException, annotation: Any) -> str:
     if isinstance(error, KeyError):
         return "a required field is missing"
+    if str(error).startswith("Unsupported type") and hasattr(error, "type_"):
+        return _unsupported(error.type_)
     return str(error)
+
+
+def _unsupported(annotation: Any) -> str:
+    return (
+        f"nothing can be converted to the annotation {name_of(annotation)}; "
+        "write a type such as list[str], typing.Any or a dataclass"
+    )
 
 
 def name_of(annotation: Any) -> str:
@@ -198,10 +196,6 @@ def is_union(annotation: Any) -> bool:
     return typing.get_origin(annotation) in (typing.Union, types.UnionType)
 
 
-def is_record(annotation: Any) -> bool:
-    return dataclasses.is_dataclass(annotation) or hasattr(annotation, "__attrs_attrs__")
-
-
 def _shape(annotation: Any) -> tuple[type, ...] | None:
     """Return the kinds of data from which a collection or a record may be built."""
     cls = typing.get_origin(annotation) or annotation
@@ -209,10 +203,43 @@ def _shape(annotation: Any) -> tuple[type, ...] | None:
         return None
     if is_record(cls) or issubclass(cls, collections.abc.Mapping):
         return (dict,)
-    return (list, set) if issubclass(cls, collections.abc.Collection) else None
+    return (list, set, tuple, frozenset) if issubclass(cls, collections.abc.Collection) else None
 
 
-def _make_converter() -> cattrs.Converter:
+def _record_hook(cls: Any, hook: Any, converter: cattrs.Converter, recorded: bool) -> Any:
+    fields = records.fields_of(cls)
+    optional = {field.name for field in fields if field.default is None}  # As in `n: int = None`.
+    later = [field.name for field in fields if recorded and not field.init]
+
+    def structure(data: dict[str, Any], annotation: Any) -> Any:
+        given = {key: item for key, item in data.items() if item is not None or key not in optional}
+        record = hook(given, annotation)
+        for name in later:
+            if name in data and pack_loosely(getattr(record, name, None)) != pack(data[name]):
+                hint = typing.get_type_hints(cls).get(name, Any)
+                object.__setattr__(record, name, converter.structure(data[name], hint))
+        return record
+
+    return structure if optional or later else hook
+
+
+def _stand_in(annotation: Any) -> Any:
+    """Return the concrete type to build for an abstract *annotation*, if it is one."""
+    cls = typing.get_origin(annotation) or annotation
+    if isinstance(annotation, typing.TypeVar):
+        return annotation.__bound__ or Any
+    if type(annotation).__module__ == "typing_extensions" and hasattr(annotation, "__value__"):
+        return annotation.__value__  # An alias, as the `type` statement makes from Python 3.12.
+    if cls in (collections.abc.Iterable, collections.abc.Collection):
+        return types.GenericAlias(list, typing.get_args(annotation) or Any)
+    if cls in (os.PathLike, pathlib.PurePath):
+        return pathlib.Path
+    if cls is annotation and is_record(cls) and vars(cls).get("__parameters__"):
+        return cls[tuple(map(_stand_in, cls.__parameters__))]
+    return None
+
+
+def _make_converter(recorded: bool) -> cattrs.Converter:
     import cattrs
 
     converter = cattrs.Converter()
@@ -226,6 +253,8 @@ def _make_converter() -> cattrs.Converter:
         finally:
             wrapping.remove(annotation)
         shape = _shape(annotation) or ()
+        if is_record(cls := typing.get_origin(annotation) or annotation):
+            hook = _record_hook(cls, hook, converter, recorded)
 
         def structure(value: Any, _: Any) -> Any:
             if not isinstance(value, shape):
@@ -234,15 +263,21 @@ def _make_converter() -> cattrs.Converter:
 
         return structure
 
-    def first_that_fits(value: Any, union: Any) -> Any:
+    def best_that_fits(value: Any, union: Any) -> Any:
         members = [m for m in typing.get_args(union) if m is not types.NoneType or value is None]
         if type(value) in members and type(value) in SIMPLE:
             return value
         if len(members) == 1:
             return converter.structure(value, members[0])
+        fitting = []
         for member in members:
             with contextlib.suppress(Exception):
-                return converter.structure(value, member)
+                fitting.append(converter.structure(value, member))
+                # One that alters nothing wins, or `list[int] | list[str]` would make 7 of "007".
+                if pack_loosely(fitting[-1]) == pack(value):
+                    return fitting[-1]
+        if fitting:
+            return fitting[0]
         raise _expected(union, value)
 
     def is_mixed_union(annotation: Any) -> bool:
@@ -252,8 +287,9 @@ def _make_converter() -> cattrs.Converter:
         )
 
     def literal(value: Any, annotation: Any) -> Any:
-        for choice in typing.get_args(annotation):
-            plain = _simplify(choice)
+        choices = typing.get_args(annotation)
+        for choice in sorted(choices, key=lambda each: type(each) is not type(value)):
+            plain = simplify(choice)
             if value == plain or (isinstance(value, str) and value == str(plain)):
                 return choice
         raise _expected(annotation, value)
@@ -261,7 +297,11 @@ def _make_converter() -> cattrs.Converter:
     converter.register_structure_hook_factory(
         lambda t: _shape(t) is not None and t not in wrapping, checking_shape
     )
-    converter.register_structure_hook_func(is_mixed_union, first_that_fits)
+    converter.register_structure_hook_func(
+        lambda t: _stand_in(t) is not None,
+        lambda value, t: converter.structure(value, _stand_in(t)),
+    )
+    converter.register_structure_hook_func(is_mixed_union, best_that_fits)
     converter.register_structure_hook_func(
         lambda t: getattr(t, "__origin__", None) is typing.Literal, literal
     )
