@@ -58,6 +58,34 @@ async def test_text_is_decoded_by_its_charset_and_bytes_arrive_unchanged(project
     assert zipped["text"] == "hello"
 
 
+async def test_json_is_read_in_its_declared_charset_and_text_has_no_bom(project, server):
+    latin = {"Content-Type": "application/json; charset=ISO-8859-1"}
+    urls = [
+        server.reply("/latin", '["café"]'.encode("latin-1"), headers=latin),
+        server.reply("/bom", '["café"]'.encode("utf-8-sig")),
+    ]
+    project.agent("""
+        @chidori.agent
+        async def main(urls: list):
+            responses = [await chidori.fetch(url) for url in urls]
+            return [[each.json(), each.text] for each in responses]
+    """)
+
+    assert await project.output({"urls": urls}) == [[["café"], '["café"]']] * 2
+
+
+async def test_a_number_that_json_lacks_is_not_sent_as_a_string(project, server):
+    lookalike = {"$float": '{"$float": "nan"}'}
+    refused, _ = await fetch_each(
+        project,
+        {"url": server.url, "json": {"mean": [float("nan")]}},
+        {"url": server.url, "json": lookalike},
+    )
+
+    assert "no NaN" in refused["message"]
+    assert [json.loads(request.body) for request in server.requests] == [lookalike]
+
+
 async def test_each_kind_of_body_is_sent_with_its_content_type(project, server):
     bodies = [
         {"json": {"é": [1, True], "on": datetime.date(2030, 1, 2)}},

@@ -59,12 +59,14 @@ class Response:
         message = Message()
         message["content-type"] = self.headers.get("content-type", "")
         try:
-            return self.content.decode(message.get_content_charset("utf-8"), "replace")
+            text = self.content.decode(message.get_content_charset("utf-8"), "replace")
         except LookupError:
-            return self.content.decode(errors="replace")
+            text = self.content.decode(errors="replace")
+        return text.removeprefix("\ufeff")
 
     def json(self) -> Any:
-        return jsonlib.loads(self.content)
+        is_declared = "charset=" in self.headers.get("content-type", "").lower()
+        return jsonlib.loads(self.text if is_declared else self.content)
 
     def raise_for_status(self) -> Response:
         if not self.ok:

@@ -120,7 +120,9 @@ def _encode(body: Any) -> tuple[bytes | None, str | None]:
     if isinstance(body, bytes):
         return body, "application/octet-stream"
     if not isinstance(body, str):
-        return json_text(plain(pack(body))).encode(), "application/json"
+        if '{"$float":' in json_text(packed := pack(body)):
+            raise UsageError("JSON has no NaN or infinity. Send None or a string in its place.")
+        return json_text(plain(packed)).encode(), "application/json"
     try:
         return body.encode(), "text/plain; charset=utf-8"
     except UnicodeEncodeError:
