@@ -213,3 +213,15 @@ def test_an_agent_that_is_named_like_the_built_in_chat_still_shows_its_traceback
     project.agent("@chidori.agent\ndef main(messages):\n    1 / 0", "chat.py")
 
     assert 'chat.py", line 4' in project.cli("chat", "chat.py", input="Q1\n").stderr
+
+
+def test_a_step_that_reads_the_latest_message_is_computed_each_turn(project):
+    project.agent("""
+        @chidori.agent
+        async def main(messages: list[str]):
+            loud = await chidori.step("shout", lambda: messages[-1].upper())
+            turns = [[("user", message), ("assistant", loud)] for message in messages]
+            return {"transcript": [{"role": r, "text": t} for turn in turns for r, t in turn]}
+    """)
+
+    assert "you> b\nassistant> B\n" in project.cli("chat", "agent.py", input="a\nb\n").stdout

@@ -1,3 +1,4 @@
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 from support.project import wait_until
@@ -177,3 +178,11 @@ def test_a_plugin_can_add_routes_and_a_transport(agents):
         assert server.wait_for("from-queue", "completed")["output"] == "queued"
         assert server.get("/count").json == 1
         assert server.get("/count", headers={"Host": "rebound.example"}).status == 403
+
+
+def test_paused_sessions_do_not_use_up_a_low_limit_of_descriptors(agents):
+    def few_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+
+    with Server(agents, preexec_fn=few_descriptors) as server:
+        assert {server.create("ask.py")["status"] for _ in range(200)} == {"paused"}

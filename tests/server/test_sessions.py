@@ -69,7 +69,8 @@ def test_input_that_does_not_fit_is_refused_and_its_session_kept(shared):
         ({"agent": "helper.py"}, 404, "chidori check helper.py"),
         ({"policyProfile": "trusted"}, 400, "supervised"),
         ({"sessionId": "../up"}, 400, "session_id"),
-        ({"sessionId": "_7"}, 400, "begin with"),
+        ({"sessionId": ".7"}, 400, "begin with"),
+        ({"sessionId": "last"}, 400, "latest run"),
         ({"sessionId": "x" * 129}, 400, "up to 128"),
         ({"attempt_number": True}, 422, "integer"),
         ({"replay_from": [{"seq": 1}]}, 400, "malformed"),
@@ -120,10 +121,11 @@ def test_a_paused_session_goes_on_with_each_answer(shared):
     assert act(shared, session, "resume", {"response": "no"}).status == 409
 
 
-def test_of_two_simultaneous_answers_exactly_one_wins(shared):
+@pytest.mark.parametrize("named", [True, False])
+def test_of_two_simultaneous_answers_exactly_one_wins(shared, named):
     for _ in range(10):
         session = shared.create("ask.py")
-        question = session["questions"][0]["id"]
+        question = session["questions"][0]["id"] if named else None
         bodies = [{"response": word, "question": question} for word in ("yes", "no")]
 
         with ThreadPoolExecutor() as pool:
@@ -374,3 +376,11 @@ def test_a_detached_agent_can_be_seen_sent_to_and_stopped(shared):
         "idler": "stopped",
     }
     assert (send("nobody", 1).status, shared.get("/agents/detached/nobody").status) == (404, 404)
+
+
+@pytest.mark.parametrize("id", ["_V1StGXR8", "-Z5jdHi6B"])
+def test_a_nanoid_is_a_session_id_whatever_it_begins_with(shared, id):
+    assert (
+        shared.post("/sessions", {"agent": "echo.py", "input": {}, "session_id": id}).status == 201
+    )
+    assert shared.project.json("export", "--", id)["id"] == id

@@ -154,7 +154,7 @@ CASES = {
                 crash,
                 answering("supply", result=_RESPONSE),
             ),
-            ("chat.py chat.ts chat.star", "completed", chat, say_more),
+            ("chat.py chat.ts chat.star chat_with_steps.py", "completed", chat, say_more),
             ("detached.py detached.ts", "paused", detach, visit),
         ]
         for agent in agents.split()

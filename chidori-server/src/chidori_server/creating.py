@@ -100,7 +100,7 @@ async def read_order(request: web.Request) -> Order:
         raise Refusal(
             400,
             "`session_id` must be up to 128 ASCII letters, digits and . _ -, "
-            "and begin with a letter or digit.",
+            "and not begin with a dot.",
         ) from None
     return Order(run, agent, input, meta, replay_from, key, has_random_id)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import time
 from typing import Any
 
 from aiohttp import web
@@ -14,6 +16,13 @@ from chidori_server.responses import Refusal, json_response
 from chidori_server.served import SERVED, run_of
 from chidori_server.starting import accepted
 from chidori_server.views import Json, ordinary, session_view, status_of
+
+_SIMULTANEOUS_SECONDS = 0.1
+"""Two answers that name no question, and are this close, were meant for the same one.
+
+To make that true, the first is not told any sooner that its session has moved on.
+"""
+_CLOCK_SKEW_SECONDS = 0.02
 
 
 async def resume(request: web.Request) -> web.Response:
@@ -48,10 +57,20 @@ async def _answer(
     if len(questions) > 1:
         ids = ", ".join(each.id for each in questions)
         raise Refusal(409, f"Several questions are open. Name one in `question`: {ids}.")
+    if named is None and recording.was_answered_blind(_SIMULTANEOUS_SECONDS):
+        raise Refusal(
+            409,
+            "Another answer has just been taken. If this one is for the question that followed, "
+            f"name that in `question`: {questions[0].id}.",
+        )
     await _upgrade_if_allowed(request, body, run)
     # Named, so that the loser of a race cannot answer the agent's next question.
-    await run.answer(text, question=questions[0].id, **details)
-    return await _continued(request, run, recording)
+    await run.answer(text, question=questions[0].id, blind=named is None, **details)
+    not_before = time.monotonic() + _SIMULTANEOUS_SECONDS + _CLOCK_SKEW_SECONDS
+    response = await _continued(request, run, recording)
+    if named is None and time.monotonic() < not_before and not (await run.view()).ended:
+        await asyncio.sleep(not_before - time.monotonic())
+    return response
 
 
 def _standing(view: chidori.RunView) -> str:

@@ -129,7 +129,7 @@ class _Chat:
         if self.run is None:
             input = {"messages": messages, **self.extras}
             self.run = await self._engine.start(
-                self._agent, input, meta=trace_context(), **self._terms
+                self._agent, input, track_edits="steps", meta=trace_context(), **self._terms
             )
             say(f"session {self.run.id}")
         elif begun:

@@ -103,7 +103,7 @@ def effect(
     async def perform(site: str | None, kwargs: dict[str, Any]) -> Any:
         run, args = current.run or current.require(name), {"name": name, "kwargs": kwargs}
         told = hints
-        if run.spec["versions"]:
+        if run.spec["versions"] is True:
             from chidori.worker import versions
 
             told = hints | {"version": versions.of_effect(function)}

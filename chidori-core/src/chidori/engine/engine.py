@@ -67,7 +67,7 @@ class Engine(Inspector):
         meta: Mapping[str, Any] | None = None,
         replay_from: Recording | None = None,
         mail: Iterable[Letter] = (),
-        track_edits: bool = False,
+        track_edits: bool | Literal["steps"] = False,
         wait_for_slot: bool = True,
         wait_for_disk: bool = True,
     ) -> Run:
@@ -76,7 +76,9 @@ class Engine(Inspector):
         docs/library.md describes the options.
         """
         self._roster.require_open()
-        if run_id is not None and (not RUN_ID.fullmatch(run_id) or run_id.lower() == "last"):
+        if run_id is not None and run_id.lower() == "last":
+            raise UsageError(f"{run_id!r} stands for the latest run. Choose another id.")
+        if run_id is not None and not RUN_ID.fullmatch(run_id):
             raise UsageError(f"{run_id!r} cannot be a run's id. Use letters, digits and . _ -")
         history, path, slots = History(), self._path(agent), self._around.slots
         packed, redactor = _packed_input(input), self._archive.redactor(folder_of(path))

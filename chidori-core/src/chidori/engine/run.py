@@ -118,15 +118,16 @@ class Run:
         args: dict[str, Any] | None = None,
         reason: str | None = None,
         result: Any = None,
+        blind: bool = False,
     ) -> None:
         """Answer an open question: with the response to an input, or else with a decision.
 
         *question* is needed when several are open. Returns once the answer is on disk.
+        *blind* records that whoever gave it named none, for `Recording.was_answered_blind`.
         """
         asked = letters.pick_question((await self.recording()).history, question)
-        await post.send(
-            self._roster, self.id, letters.answer_letter(asked, Answer(text, args, reason, result))
-        )
+        letter = letters.answer_letter(asked, Answer(text, args, reason, result))
+        await post.send(self._roster, self.id, letter | {"blind": True} if blind else letter)
 
     async def signal(
         self,

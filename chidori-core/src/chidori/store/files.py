@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from chidori.errors import Conflict, RunBusy, RunNotFound
+from chidori.errors import Conflict, RunBusy, RunNotFound, StoreError
 from chidori.hookspecs import hookimpl
 from chidori.settings import Settings
 from chidori.store import disk
@@ -189,7 +189,11 @@ class FileStore(Store):
         self._mail_check = None
         if self._leases:
             self._check_mail_later()
-        for run_id in {name.rpartition("@")[0] for name in _names_in(self._mail)}:
+        try:
+            addressees = {name.rpartition("@")[0] for name in _names_in(self._mail)}
+        except StoreError:  # Such as for want of a descriptor. The next check may fare better.
+            return
+        for run_id in addressees:
             if (lease := self._leases.get(run_id)) and lease.on_mail:
                 lease.on_mail()
 

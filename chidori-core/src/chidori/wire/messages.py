@@ -6,7 +6,7 @@ The engine *delivers* one thing; the run's loop works until it is idle; the work
 
 from __future__ import annotations
 
-from typing import Any, Final, NotRequired, Required, TypedDict
+from typing import Any, Final, Literal, NotRequired, Required, TypedDict
 
 # Kinds of delivery.
 START: Final = 0
@@ -90,7 +90,7 @@ class RunSpec(TypedDict):
     breakpoints: bool
     check_only: bool
     """Load the agent and find its entry, but do not call it."""
-    versions: bool
+    versions: bool | Literal["steps"]
     """Give each effect and step a ``version`` hint, which changes when its code does."""
 
 

@@ -113,7 +113,8 @@ class Desk:
         else:
             letters.pick_question(self._history, message["question"])
             answer = Answer(*unpack(message["answer"]))
-            self._take_answer(message["question"], answer, {"mail": message["mail"]})
+            receipt: Entry = {name: message[name] for name in ("mail", "blind") if name in message}
+            self._take_answer(message["question"], answer, receipt)
         self.driver.rest.resting.clear()
 
     def collect_mail(self) -> None:

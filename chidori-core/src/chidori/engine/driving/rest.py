@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import math
+import resource
 import time
 from collections import OrderedDict
 from typing import TYPE_CHECKING
@@ -16,11 +17,17 @@ if TYPE_CHECKING:
 
 # The loop's clock stops while the machine sleeps, and deadlines are wall time.
 _LONGEST_NAP = 60.0
-MAX_WARM = 500
-"""Each holds a descriptor and its place in a worker."""
+_MAX_WARM = 500
+_DESCRIPTORS_A_RUN = 6
+"""A warm run holds up to three, if it has a worker to itself. As many are left for other work."""
 _CROWDED_SECONDS = 1.0
 LONG_SLEEP_SECONDS = 60.0
 """A longer sleep is a pause at once. Clients and proxies would not wait it out."""
+
+
+def _most_warm() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return _MAX_WARM if limit < 0 else min(_MAX_WARM, limit // _DESCRIPTORS_A_RUN)
 
 
 class Rest:
@@ -87,7 +94,7 @@ class Rest:
         if self._cooling is None:
             self._cooling = self._loop.call_later(self._warm_for, driver.react, self._cool)
             self._warm[self] = None
-            if len(self._warm) > MAX_WARM and not self._passed_over:
+            if len(self._warm) > _most_warm() and not self._passed_over:
                 coldest = self._warm.popitem(last=False)[0]
                 self._loop.call_soon(coldest.driver.react, coldest._cool, _CROWDED_SECONDS)
         if (syncing := self._journal.sync()) is not None:

@@ -20,7 +20,7 @@ from chidori.runtime import Source
 from chidori.settings import Services
 from chidori.store import Store
 
-RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+RUN_ID = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9._-]{0,127}")
 BATCH = 256
 """How many summaries are read at a time."""
 

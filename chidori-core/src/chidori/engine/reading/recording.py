@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from typing import Any, NamedTuple
 
 from chidori.engine.hub.events import Screen
@@ -154,6 +155,18 @@ class Recording:
             )
             for seq, call in self.history.calls.items()
         }
+
+    def was_answered_blind(self, seconds: float) -> bool:
+        """Return whether an answer that named no question was taken in the last *seconds*."""
+        history = self.history
+        now = time.time() - history.start.get("fork", {}).get("behind", 0)
+        for entry in reversed(history.entries):
+            if entry["e"] in ("answer", "result"):
+                if abs(now - entry["t"]) > seconds:
+                    break
+                if "blind" in entry:
+                    return True
+        return False
 
     def children(self) -> list[Child]:
         return list(views.children_of(self.history, self.redactor).values())

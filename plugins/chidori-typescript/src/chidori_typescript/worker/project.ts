@@ -12,7 +12,7 @@ export interface RunSpec {
   seeds: [firstDelivery: number, seed: string][];
   check_only: boolean;
   /** Whether each step needs a hint that changes when its code does. */
-  versions: boolean;
+  versions: boolean | "steps";
 }
 
 interface Frame {
