@@ -189,7 +189,7 @@ class Chaos:
                     "POST" if body else "GET", url, json=body, headers=headers
                 ) as response:
                     status, reply = response.status, await response.json()
-            except (aiohttp.ClientError, TimeoutError):
+            except aiohttp.ClientError, TimeoutError:
                 status = "no answer"
             self.statuses[status] += 1
             if status not in (503, "no answer"):

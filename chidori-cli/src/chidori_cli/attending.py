@@ -1,7 +1,5 @@
 """Stays with a live run until it ends or pauses, then reports how it stands."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

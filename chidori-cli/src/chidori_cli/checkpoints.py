@@ -1,7 +1,5 @@
 """Reads a checkpoint from a file, stdin or a URL."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The subcommands of `chidori`. Each one's module is imported only when it is used."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import sys

@@ -1,7 +1,5 @@
 """The hooks that the command line declares."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Builds what a run starts with: its input, from ``--input`` options, and its trace context."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os

@@ -1,7 +1,5 @@
 """Finds the folder whose store holds a run."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Says what to install when a command or a setting belongs to a plugin that is absent."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 

@@ -1,13 +1,11 @@
 """Options that several commands share."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import os
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -24,7 +22,6 @@ __all__ = [
     "verbose_option",
 ]
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 file_argument = click.argument("file", type=click.Path(path_type=Path))
 id_argument = click.argument("run_id", metavar="ID")
@@ -73,7 +70,7 @@ def at_most_one(**flags: bool) -> None:
         raise click.UsageError(f"{' and '.join(given)} cannot be used together.")
 
 
-def policy_options(command: F) -> F:
+def policy_options[F: Callable[..., Any]](command: F) -> F:
     """Add --trusted and --untrusted, which reach the command as `policy`."""
 
     @click.option("--trusted", is_flag=True, help="Allow every call without asking.")
@@ -88,7 +85,7 @@ def policy_options(command: F) -> F:
     return with_policy  # type: ignore[return-value]
 
 
-def source_options(command: F) -> F:
+def source_options[F: Callable[..., Any]](command: F) -> F:
     """Add the flags that say what to do after an edit, which reach the command as `source`."""
 
     @click.option("--allow-source-change", is_flag=True, help="Move the run to the edited code.")
@@ -106,7 +103,7 @@ def source_options(command: F) -> F:
     return with_source  # type: ignore[return-value]
 
 
-def budget_options(command: F) -> F:
+def budget_options[F: Callable[..., Any]](command: F) -> F:
     """Add --budget-usd and --budget-tokens, which reach the command as `budget`."""
 
     @click.option(

@@ -1,7 +1,5 @@
 """The command line's own entry in the plugin group."""
 
-from __future__ import annotations
-
 from chidori.plugin import Transport, hookimpl
 
 

@@ -1,7 +1,5 @@
 """Sums calls, tokens, cost and time across runs: by model, by agent and by call site."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Goes over every stored run, with a progress bar if that takes a while."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import AsyncIterator

@@ -4,8 +4,6 @@ Agents use the names from `chidori.api`. Programs that run agents start from `ch
 Plugins build on `chidori.plugin`.
 """
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 

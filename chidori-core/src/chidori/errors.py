@@ -1,7 +1,5 @@
 """The errors that Chidori raises on purpose. Each message names a cause and a remedy."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 

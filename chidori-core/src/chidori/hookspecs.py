@@ -3,8 +3,6 @@
 Every hook is synchronous and should do no I/O: return an object that does the work.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Starts the first template process. It imports little, so that it can come before the engine."""
 
-from __future__ import annotations
-
 import os
 import signal
 import socket

@@ -1,7 +1,5 @@
 """Finds the installed plugins."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.metadata
 from collections.abc import Iterable

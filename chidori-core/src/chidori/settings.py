@@ -1,11 +1,9 @@
 """What an engine was opened with, and what its plugins share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 import pluggy
@@ -49,9 +47,6 @@ class Resource(Protocol):
     async def close(self) -> None: ...
 
 
-R = TypeVar("R", bound=Resource)
-
-
 class Services:
     """An engine's settings, hooks and long-lived objects."""
 
@@ -63,7 +58,7 @@ class Services:
         self.plugins = plugins
         self._resources: dict[Any, Any] = {}
 
-    def resource(self, factory: Callable[[Services], R]) -> R:
+    def resource[R: Resource](self, factory: Callable[[Services], R]) -> R:
         """Return the one object that *factory* makes for this engine, which will close it."""
         if factory not in self._resources:
             self._resources[factory] = factory(self)

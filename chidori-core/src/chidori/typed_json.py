@@ -1,7 +1,5 @@
 """Reads JSON that a person typed or saved."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The standard OTEL_* variables, read from an engine's settings."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple

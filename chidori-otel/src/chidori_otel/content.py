@@ -1,7 +1,5 @@
 """What was said to and by models and tools, in the shapes of the GenAI conventions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

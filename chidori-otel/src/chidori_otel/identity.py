@@ -1,7 +1,5 @@
 """A run's trace and span ids. They follow from what is stored, so every process finds the same."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Hands spans to the OpenTelemetry SDK's exporters. No other module imports the SDK."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from opentelemetry.sdk.resources import Resource

@@ -3,8 +3,6 @@
 The SDK's batch processor would need importing on the engine's loop, and it batches by count alone.
 """
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections import deque

@@ -1,7 +1,5 @@
 """Describes a run and its calls as spans."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Mapping

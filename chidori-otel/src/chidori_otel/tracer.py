@@ -1,7 +1,5 @@
 """Observes an engine's runs, and puts their spans in the outbox."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 

@@ -1,7 +1,5 @@
 """`chidori serve`, and a client for it. Plugins add routes through `chidori_server.hookspecs`."""
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 

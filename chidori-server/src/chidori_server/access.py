@@ -1,7 +1,5 @@
 """Who may call the server: bearer keys, the Host and Origin rule, and CORS."""
 
-from __future__ import annotations
-
 import functools
 import hmac
 import ipaddress

@@ -1,10 +1,8 @@
 """Reads and checks what a request brings."""
 
-from __future__ import annotations
-
 import json
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 from aiohttp import web
@@ -23,7 +21,6 @@ _KINDS = {
     dict: "an object",
 }
 
-T = TypeVar("T")
 Body = dict[str, Any]
 
 
@@ -71,7 +68,7 @@ async def read_object(request: web.Request, *, may_be_empty: bool = False) -> Bo
     return body
 
 
-def optional(body: Body, kind: type[T], name: str, alias: str | None = None) -> T | None:
+def optional[T](body: Body, kind: type[T], name: str, alias: str | None = None) -> T | None:
     """Return a field of exactly that *kind*. A null counts as absent."""
     value = body.get(name)
     if value is None and alias is not None:
@@ -81,7 +78,7 @@ def optional(body: Body, kind: type[T], name: str, alias: str | None = None) -> 
     raise Refusal(422, f"`{name}` must be {_KINDS[kind]}.")
 
 
-def required(body: Body, kind: type[T], name: str) -> T:
+def required[T](body: Body, kind: type[T], name: str) -> T:
     if (value := optional(body, kind, name)) is None:
         raise Refusal(422, f"The body needs `{name}`, {_KINDS[kind]}.")
     return value

@@ -1,7 +1,5 @@
 """An async client for a Chidori server."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 from collections.abc import AsyncIterator, Mapping

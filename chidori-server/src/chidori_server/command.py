@@ -1,7 +1,5 @@
 """The `serve` command. `chidori --help` imports this, so the server itself is imported late."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

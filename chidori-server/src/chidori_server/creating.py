@@ -1,7 +1,5 @@
 """The routes that make a session: from an input, a posted checkpoint or another session."""
 
-from __future__ import annotations
-
 import re
 import uuid
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The routes for detached agents."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 

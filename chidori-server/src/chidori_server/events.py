@@ -1,7 +1,5 @@
 """HTTP requests as input to an agent, and its output as the response."""
 
-from __future__ import annotations
-
 import logging
 import re
 import uuid

@@ -1,7 +1,5 @@
 """The response for each thing that can go wrong in a handler."""
 
-from __future__ import annotations
-
 import errno
 import logging
 

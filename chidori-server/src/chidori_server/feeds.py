@@ -6,8 +6,6 @@ only in the buffer; their ids add a number that no other buffer uses. Where the 
 events, it has a *gap*, and a reader who reaches one takes the calls up to there from the journal.
 """
 
-from __future__ import annotations
-
 import asyncio
 import bisect
 import contextlib

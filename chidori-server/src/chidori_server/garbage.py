@@ -1,7 +1,5 @@
 """Keeps the pauses of Python's cycle collector away from requests, as far as the traffic allows."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 

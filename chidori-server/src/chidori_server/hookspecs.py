@@ -1,7 +1,5 @@
 """The hook that the server declares."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from aiohttp import web

@@ -1,7 +1,5 @@
 """The routes that only read: one session, all of them, the inbox and the agent files."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any
 

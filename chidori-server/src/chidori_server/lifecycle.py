@@ -1,7 +1,5 @@
 """A server's life: check everything, open the port, pick up old work, and drain on a signal."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

@@ -1,7 +1,5 @@
 """What a server counts. Requests are counted in plain numbers, and shaped only when scraped."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 from collections import defaultdict

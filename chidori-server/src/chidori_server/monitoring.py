@@ -1,7 +1,5 @@
 """The routes for machines that watch a server: liveness, readiness and Prometheus metrics."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 

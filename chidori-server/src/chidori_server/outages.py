@@ -1,7 +1,5 @@
 """Answers requests with 503 while the store is away, those that are already waiting included."""
 
-from __future__ import annotations
-
 import asyncio
 
 from aiohttp import web

@@ -1,7 +1,5 @@
 """JSON responses, and the refusal that a handler raises to give an error."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Puts the routes together, behind the one middleware that every request passes."""
 
-from __future__ import annotations
-
 import functools
 import time
 from importlib.resources import files

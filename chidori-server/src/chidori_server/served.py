@@ -1,7 +1,5 @@
 """What every handler of one server shares."""
 
-from __future__ import annotations
-
 import asyncio
 import weakref
 from pathlib import Path

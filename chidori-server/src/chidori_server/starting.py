@@ -1,7 +1,5 @@
 """Starts a run for a request, at most once for each idempotency key."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import uuid

@@ -1,7 +1,5 @@
 """The routes that move an open session on: answers, signals and cancellation."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from typing import Any

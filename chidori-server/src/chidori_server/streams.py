@@ -1,7 +1,5 @@
 """The routes that send a session's feed as server-sent events."""
 
-from __future__ import annotations
-
 import contextlib
 
 from aiohttp import web

@@ -1,7 +1,5 @@
 """A run as the API shows it, which is called a session."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 from typing import Any

@@ -47,7 +47,7 @@ class Trip(pydantic.BaseModel):
 
 
 class Tree(pydantic.BaseModel):
-    children: list["Tree"]
+    children: list[Tree]
 
 
 def test_a_plain_class_becomes_what_the_official_sdks_make_of_it():

@@ -1,7 +1,5 @@
 """`chidori chat`. Each turn runs the agent again on all the messages, from its journal."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import importlib.resources

@@ -1,7 +1,5 @@
 """Commands for before and after an edit goes out: `check` and `upgrade`."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """`chidori dev`."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import math

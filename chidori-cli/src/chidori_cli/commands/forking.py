@@ -1,7 +1,5 @@
 """`chidori fork` and `chidori diff`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

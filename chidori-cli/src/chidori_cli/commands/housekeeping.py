@@ -1,7 +1,5 @@
 """Commands that go over all of a folder's runs."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import heapq

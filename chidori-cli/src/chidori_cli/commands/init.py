@@ -1,7 +1,5 @@
 """`chidori init`."""
 
-from __future__ import annotations
-
 import importlib.resources
 import shlex
 import sys

@@ -1,7 +1,5 @@
 """Commands that only read the store."""
 
-from __future__ import annotations
-
 import heapq
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The command that copies one store into another."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections import Counter

@@ -1,7 +1,5 @@
 """Commands that execute an agent but let it touch nothing."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 

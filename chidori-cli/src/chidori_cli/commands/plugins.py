@@ -1,7 +1,5 @@
 """`chidori plugins`."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import os
 import sys

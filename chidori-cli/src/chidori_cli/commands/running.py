@@ -1,7 +1,5 @@
 """Commands that make a run go on."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

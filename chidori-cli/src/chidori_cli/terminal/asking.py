@@ -1,7 +1,5 @@
 """Puts a run's questions to the person who started the command."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

@@ -1,7 +1,5 @@
 """A call record in a few words."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from chidori.plugin import json_text

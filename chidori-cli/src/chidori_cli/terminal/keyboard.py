@@ -1,7 +1,5 @@
 """Reads a person's messages, with line editing and history at a terminal."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 

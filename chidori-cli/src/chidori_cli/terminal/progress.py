@@ -1,7 +1,5 @@
 """Shows a run as it goes, on stderr."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import os

@@ -1,7 +1,5 @@
 """Tables on stdout: fitted and coloured for a terminal, one line a row for anything else."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple

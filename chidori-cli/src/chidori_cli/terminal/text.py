@@ -1,7 +1,5 @@
 """Text for a terminal. Whatever a user or a model wrote stays text there."""
 
-from __future__ import annotations
-
 import re
 import sys
 from typing import Any

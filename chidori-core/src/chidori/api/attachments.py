@@ -1,7 +1,5 @@
 """Images and PDFs in prompts."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Any

@@ -1,13 +1,11 @@
 """Questions, signals, steps and notes."""
 
-from __future__ import annotations
-
 import contextvars
 import dataclasses
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from chidori.errors import UsageError
 from chidori.wire.messages import ALARM, FOREVER
@@ -15,8 +13,6 @@ from chidori.wire.values import unpack
 from chidori.worker import current
 from chidori.worker.signature import Signature
 from chidori.worker.typed import pack_for
-
-T = TypeVar("T")
 
 
 def issue(
@@ -141,7 +137,7 @@ async def alarm(seconds: float) -> Signal:
 
 
 @current.located
-async def step(name: str, function: Callable[[], T]) -> T:
+async def step[T](name: str, function: Callable[[], T]) -> T:
     """Compute something once and record it, so that a replay skips the work."""
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise UsageError(
@@ -164,7 +160,7 @@ async def step(name: str, function: Callable[[], T]) -> T:
 
 
 class _Done:
-    def __await__(self) -> Generator[Any, None, None]:
+    def __await__(self) -> Generator[Any]:
         yield from ()
 
 

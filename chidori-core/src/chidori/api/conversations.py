@@ -1,7 +1,5 @@
 """`conversation`: a context that keeps itself up to date."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Unpack

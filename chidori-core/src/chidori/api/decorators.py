@@ -1,12 +1,10 @@
 """`@agent`, `@effect` and `@tool`."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import types
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, overload
 
 from chidori.api import util
 from chidori.errors import UsageError
@@ -17,12 +15,8 @@ from chidori.worker.signature import EFFECTS, ENTRIES, Signature, register
 if TYPE_CHECKING:
     from chidori.worker.run import AgentRun
 
-P = ParamSpec("P")
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def agent(function: F) -> F:
+def agent[F: Callable[..., Any]](function: F) -> F:
     """Mark the file's entry point. Input keys become its arguments, converted by annotation."""
     signature = Signature(function, "agent")
     if "self" in signature.parameters and "." in function.__qualname__:
@@ -36,17 +30,21 @@ def agent(function: F) -> F:
 
 class _Decorator(Protocol):
     @overload
-    def __call__(
+    def __call__[**P, T](
         self, function: Callable[P, Awaitable[T]], /
     ) -> Callable[P, Coroutine[Any, Any, T]]: ...
     @overload
-    def __call__(self, function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __call__[**P, T](
+        self, function: Callable[P, T], /
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
 
 
 @overload
-def effect(function: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+def effect[**P, T](
+    function: Callable[P, Awaitable[T]], /
+) -> Callable[P, Coroutine[Any, Any, T]]: ...
 @overload
-def effect(function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+def effect[**P, T](function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
 @overload
 def effect(
     *,
@@ -140,9 +138,9 @@ def _retrying(
 
 
 @overload
-def tool(function: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+def tool[**P, T](function: Callable[P, Awaitable[T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
 @overload
-def tool(function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+def tool[**P, T](function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
 def tool(function: Any, /) -> Any:
     """Mark agent code that a model may call. It runs again on replay; its calls do not."""
     if signature_of(function) is not None:

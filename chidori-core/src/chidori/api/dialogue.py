@@ -1,7 +1,5 @@
 """`context`: a dialogue as an immutable value, and the tool loop that extends it."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import hashlib

@@ -1,7 +1,5 @@
 """`chidori.fetch`. The chidori-http plugin makes the request."""
 
-from __future__ import annotations
-
 import dataclasses
 import json as jsonlib
 import math

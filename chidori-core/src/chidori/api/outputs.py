@@ -1,7 +1,5 @@
 """Turns a reply's text into JSON, or into an instance of a type."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

@@ -1,9 +1,7 @@
 """`chidori.prompt`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 from chidori.api.attachments import Attachment
 from chidori.api.calls import expect, given
@@ -11,8 +9,6 @@ from chidori.api.dialogue import LoopOptions, ask_model, context, request_args
 from chidori.api.outputs import parse_json
 from chidori.api.toolbox import Tool
 from chidori.worker import current
-
-T = TypeVar("T")
 
 
 class _Options(LoopOptions, total=False):
@@ -22,7 +18,7 @@ class _Options(LoopOptions, total=False):
 
 
 @overload
-async def prompt(
+async def prompt[T](
     text: str, *, output: type[T], output_retries: int = 2, **options: Unpack[_Options]
 ) -> T: ...
 @overload

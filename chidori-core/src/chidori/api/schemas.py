@@ -1,7 +1,5 @@
 """JSON Schema, for a model, from annotations and docstrings."""
 
-from __future__ import annotations
-
 import collections.abc
 import dataclasses
 import datetime

@@ -1,7 +1,5 @@
 """Actors, detached agents, branches and compensations. chidori-agents does the work."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import os

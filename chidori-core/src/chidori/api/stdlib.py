@@ -1,13 +1,11 @@
 """Memory, the workspace, templates, app data and the shell. chidori-stdlib does the work."""
 
-from __future__ import annotations
-
 import builtins
 import dataclasses
 import datetime
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 from chidori.api.calls import expect, given, issue, milliseconds
 from chidori.errors import ConfigError, UsageError
@@ -28,14 +26,12 @@ __all__ = [
     "workspace",
 ]
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Method = Callable[P, Coroutine[Any, Any, T]]
+type Method[**P, T] = Callable[P, Coroutine[Any, Any, T]]
 PathLike = str | os.PathLike[str]
 Params = Sequence[Any] | Mapping[str, Any]
 
 
-def _method_of(owner: str) -> Callable[[Method[P, T]], Method[P, T]]:
+def _method_of[**P, T](owner: str) -> Callable[[Method[P, T]], Method[P, T]]:
     """Like `current.located`, with errors that say ``chidori.memory.get`` and not ``get``."""
 
     def locate(method: Method[P, T]) -> Method[P, T]:

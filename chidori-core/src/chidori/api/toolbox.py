@@ -1,7 +1,5 @@
 """The tools of one prompt: how they are described to a model, and how its calls are answered."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

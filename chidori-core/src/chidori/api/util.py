@@ -1,12 +1,9 @@
 """`chidori.util`: control flow that is not journaled itself, though the calls inside it are."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Generic, TypeVar
 
 from chidori.errors import (
     InputValidationError,
@@ -19,8 +16,7 @@ from chidori.wire.messages import failure_of, failure_text
 
 __all__ = ["Attempt", "parallel", "retry", "try_call"]
 
-T = TypeVar("T")
-Job = Callable[[], Awaitable[T] | T]
+type Job[T] = Callable[[], Awaitable[T] | T]
 Errors = type[Exception] | tuple[type[Exception], ...]
 
 MAX_DELAY = 3600.0
@@ -28,7 +24,7 @@ MAX_DELAY = 3600.0
 _FINAL = (PolicyDenied, UsageError, UnrecordedIO, ValueRefused, InputValidationError)
 
 
-async def _run(job: Job[T]) -> T:
+async def _run[T](job: Job[T]) -> T:
     if not callable(job):
         raise UsageError(
             f"Expected a function with no arguments, such as `lambda: ...`, not {job!r:.80}."
@@ -37,7 +33,7 @@ async def _run(job: Job[T]) -> T:
     return await result if inspect.isawaitable(result) else result
 
 
-async def parallel(jobs: Iterable[Job[T]], *, concurrency: int | None = None) -> list[T]:
+async def parallel[T](jobs: Iterable[Job[T]], *, concurrency: int | None = None) -> list[T]:
     """Return the results in order. The first failure cancels the rest, and is raised."""
     if concurrency is not None and concurrency < 1:
         raise UsageError(f"concurrency must be at least 1, not {concurrency}.")
@@ -61,7 +57,7 @@ async def parallel(jobs: Iterable[Job[T]], *, concurrency: int | None = None) ->
     return [results[index] for index in range(len(results))]
 
 
-async def retry(
+async def retry[T](
     job: Job[T], *, attempts: int = 3, delay: float = 0, backoff: float = 1, on: Errors = Exception
 ) -> T:
     """Call *job* until it succeeds. Each wait is *backoff* times the one before."""
@@ -78,13 +74,13 @@ async def retry(
 
 
 @dataclasses.dataclass(frozen=True)
-class Attempt(Generic[T]):
+class Attempt[T]:
     ok: bool
     value: T | None = None
     error: str | None = None
 
 
-async def try_call(job: Job[T]) -> Attempt[T]:
+async def try_call[T](job: Job[T]) -> Attempt[T]:
     try:
         return Attempt(True, await _run(job))
     except Exception as error:

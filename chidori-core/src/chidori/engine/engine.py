@@ -1,7 +1,5 @@
 """The engine that every entry point goes through. It starts runs and makes them go on."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools

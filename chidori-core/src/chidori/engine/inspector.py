@@ -1,7 +1,5 @@
 """The engine's methods that drive no run and change none: replays, listings and sources."""
 
-from __future__ import annotations
-
 import abc
 import contextlib
 import functools

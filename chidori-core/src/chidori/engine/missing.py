@@ -1,7 +1,5 @@
 """The errors for what no installed plugin provides. Each says which to install, if it is ours."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from chidori.errors import ConfigError, SourceError, UsageError

@@ -1,7 +1,5 @@
 """`chidori.open`: gathers an engine's parts from the plugins, and closes them in order."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections import OrderedDict

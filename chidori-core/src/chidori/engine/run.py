@@ -1,7 +1,5 @@
 """A program's handle on one run. It stays valid while the run comes in and out of memory."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

@@ -1,7 +1,5 @@
 """Copies one store into another. Nothing is removed or overwritten, so it can be run again."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator

@@ -1,7 +1,5 @@
 """The host functions that every engine has, apart from `prompt`."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What observers see of a live run."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 

@@ -1,7 +1,5 @@
 """A run's children, as host functions and plugins see them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple, Protocol
 

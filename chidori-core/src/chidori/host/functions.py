@@ -1,7 +1,5 @@
 """The interface of a host function."""
 
-from __future__ import annotations
-
 import abc
 import asyncio
 import functools

@@ -1,7 +1,5 @@
 """Questions for people, their answers, and the transports that carry them."""
 
-from __future__ import annotations
-
 import abc
 from typing import Any, Literal, NamedTuple
 

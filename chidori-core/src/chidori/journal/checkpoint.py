@@ -4,8 +4,6 @@ Each record's ``replay`` field places its call among its scope's deliveries. The
 also holds the *origin*: all that is not a finished call.
 """
 
-from __future__ import annotations
-
 import datetime
 import json
 import re

@@ -1,7 +1,5 @@
 """Lines up the calls of two runs."""
 
-from __future__ import annotations
-
 import difflib
 import itertools
 from typing import Literal, NamedTuple

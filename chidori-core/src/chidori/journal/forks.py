@@ -1,7 +1,5 @@
 """The journal that a fork begins with: its parent's, rewound to an edited call."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator
 from typing import Any
@@ -95,7 +93,7 @@ def _as_result(call: RecordedCall, value: Any) -> Entry:
                 }
                 for n, use in enumerate(reply.get("toolCalls", ()))
             ]
-        except (LookupError, TypeError, AttributeError):
+        except LookupError, TypeError, AttributeError:
             raise InvalidAnswer(
                 '`toolCalls` is a list such as [{"name": "lookup", "input": {}}].'
             ) from None

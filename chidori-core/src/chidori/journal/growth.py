@@ -4,8 +4,6 @@
 to keep, and the items that follow them.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import orjson

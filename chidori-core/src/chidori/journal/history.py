@@ -4,18 +4,14 @@ An entry either moves the agent along, and a rewind can undo it, or states a fac
 such as that an effect started or a person answered. Facts outlive every rewind.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from chidori.errors import JournalError
 from chidori.journal import Entry, growth
 from chidori.journal.state import RecordedCall, RecordedScope
-
-T = TypeVar("T")
 
 # What a run started with and an `amend` entry may change.
 _TERMS = ("agent", "source", "modules", "packages", "children", "model", "posture", "budget")
@@ -87,7 +83,7 @@ class History:
             self._undoable.append(position)
         do(self, entry, position)
 
-    def derived(self, make: Callable[[History], T]) -> T:
+    def derived[T](self, make: Callable[[History], T]) -> T:
         """Return the one index that *make* builds on this history. It must catch up by itself.
 
         It works only for as long as the history lives.

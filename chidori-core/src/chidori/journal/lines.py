@@ -1,7 +1,5 @@
 """Entries as lines of JSON. Each ends with a CRC-32 of the journal up to that point."""
 
-from __future__ import annotations
-
 import codecs
 from typing import NamedTuple
 from zlib import crc32
@@ -59,7 +57,7 @@ def parse(data: bytes, where: str) -> Parsed:
             texts.append([])
             if len(line) > _LONGEST_WITHOUT_TEXTS or (shares and sharing.MARK in line):
                 sharing.expand(entry, texts)
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise _damaged(where, number) from None
         if len(entries) == 1:
             _check_format_of(line, where)
@@ -77,7 +75,7 @@ def _is_torn(rest: list[bytes]) -> bool:
 def _check_format_of(line: bytes, where: str) -> None:
     try:
         version = orjson.loads(line)["format"]
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return
     if version != FORMAT:
         raise JournalError(

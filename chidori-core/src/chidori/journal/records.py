@@ -1,7 +1,5 @@
 """Calls in the shape that people and clients see."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import hashlib

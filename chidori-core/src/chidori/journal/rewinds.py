@@ -4,8 +4,6 @@ A rewind's ``reuse`` lets an identical call take a superseded one's result, and 
 failed calls that may run again unasked.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 

@@ -1,7 +1,5 @@
 """A run ends once for each round: a retry, an edit or a chat's turn reopens it for another."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from chidori.journal.history import History

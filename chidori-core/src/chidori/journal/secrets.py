@@ -8,8 +8,6 @@ There are three kinds.
 - Credentials that a response hands out. The journal needs them; exports and events mask them.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import os

@@ -1,7 +1,5 @@
 """Checks the entries made from a checkpoint. A journal has checksums; a checkpoint has nothing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

@@ -5,8 +5,6 @@ length]``: a stretch of the *k*th long string in the entry at that position. For
 entry's first long string, the position alone stands in for the pieces.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Any, NamedTuple
 

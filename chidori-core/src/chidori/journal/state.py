@@ -1,7 +1,5 @@
 """What a history knows about one call, and about one scope."""
 
-from __future__ import annotations
-
 from chidori.journal import Entry
 
 

@@ -1,7 +1,5 @@
 """What a run has used. A rewind refunds nothing, and a reused result costs nothing more."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

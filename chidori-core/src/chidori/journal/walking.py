@@ -1,7 +1,5 @@
 """Finds and replaces the strings inside packed values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turns entries into the bytes that a store appends."""
 
-from __future__ import annotations
-
 import orjson
 
 from chidori.errors import ValueRefused

@@ -4,8 +4,6 @@ A reply that may be continued carries a ``digest`` of the dialogue so far. The n
 it in ``after``, and inherits its messages, system text and tools.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The `prompt` host function."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 from collections.abc import Awaitable

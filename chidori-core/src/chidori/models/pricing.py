@@ -1,7 +1,5 @@
 """What tokens cost. A model with no known rate has an unknown cost, never a zero one."""
 
-from __future__ import annotations
-
 import asyncio
 import importlib
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """The interface of a model provider, and the vendor-neutral messages that it translates."""
 
-from __future__ import annotations
-
 import abc
 from typing import Any, Literal, NamedTuple, Protocol, TypedDict
 

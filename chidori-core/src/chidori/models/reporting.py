@@ -1,7 +1,5 @@
 """What is told of a model's reply, whoever asked for it: events as it streams, and its cost."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Which provider serves a model."""
 
-from __future__ import annotations
-
 from chidori.errors import ModelError
 from chidori.models.provider import Provider
 from chidori.settings import Services

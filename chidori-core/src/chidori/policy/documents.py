@@ -1,7 +1,5 @@
 """Reads a policy document strictly: a rule that is silently ignored protects nothing."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection
 from typing import Any, TypedDict

@@ -1,7 +1,5 @@
 """The policies that a run is under, and where they come from."""
 
-from __future__ import annotations
-
 import enum
 from pathlib import Path
 from typing import Any

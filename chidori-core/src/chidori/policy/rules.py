@@ -1,7 +1,5 @@
 """Judges a call by a posture's rules."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any

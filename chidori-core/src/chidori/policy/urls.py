@@ -1,7 +1,5 @@
 """Compares URLs as a server would understand them, not as text."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from typing import Any, NamedTuple
@@ -37,7 +35,7 @@ def parse(text: Any) -> Url | None:
         host = f"[{ipaddress.ip_address(host)}]" if ":" in host else host.encode("idna").decode()
         host = host.rstrip(".")  # IDNA turns other full stops, such as U+3002, into this one.
         port = parts.port or _PORTS[parts.scheme]
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         return None
     if not host or parts.scheme not in _PORTS or parts.port == 0:
         return None

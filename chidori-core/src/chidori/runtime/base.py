@@ -1,7 +1,5 @@
 """The interface of a runtime."""
 
-from __future__ import annotations
-
 import abc
 import asyncio
 import hashlib

@@ -3,8 +3,6 @@
 An asyncio transport would need an await to set up, and a pass of the loop for each message.
 """
 
-from __future__ import annotations
-
 import asyncio
 import socket
 from collections.abc import Callable
@@ -74,7 +72,7 @@ class Channel:
             messages = self._reader.feed(data)
         except BlockingIOError:
             return
-        except (OSError, ValueError):
+        except OSError, ValueError:
             data, messages = b"", []
         for message in messages:
             if not self.closed:

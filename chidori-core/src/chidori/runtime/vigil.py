@@ -3,8 +3,6 @@
 Waking a sleeping CPU, with its caches cold, costs more than such a turn does.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 from time import monotonic

@@ -1,7 +1,5 @@
 """The interface of a store. Every method raises StoreError when the storage fails."""
 
-from __future__ import annotations
-
 import abc
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence

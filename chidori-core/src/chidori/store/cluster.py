@@ -1,7 +1,5 @@
 """What a store adds when it makes one application of processes on many machines."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Durable writes on a local disk."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import functools

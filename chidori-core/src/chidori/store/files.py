@@ -1,7 +1,5 @@
 """The default store: ``.chidori/`` beside the agent. A lease is a lock on the journal file."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import fcntl
@@ -110,7 +108,7 @@ class FileStore(Store):
         with disk.explaining("open", path):
             try:
                 return os.open(path, flags)
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 raise RunNotFound(f"There is no run {run_id} in {self._runs}.") from None
 
     async def is_held(self, run_id: str) -> bool:
@@ -150,7 +148,7 @@ class FileStore(Store):
                 if run_id.startswith(prefix):
                     try:
                         journal = os.stat(self.locate(run_id))
-                    except (FileNotFoundError, NotADirectoryError):
+                    except FileNotFoundError, NotADirectoryError:
                         continue
                     # An empty journal belongs to a run that was never acknowledged.
                     if journal.st_size:

@@ -1,7 +1,5 @@
 """Makes journals durable: at once for a run on its own, and in batches when there are many."""
 
-from __future__ import annotations
-
 import asyncio
 import queue
 import threading

@@ -1,7 +1,5 @@
 """Messages on a byte stream: a four-byte length, then that much JSON."""
 
-from __future__ import annotations
-
 import struct
 from typing import Any
 

@@ -4,8 +4,6 @@ The engine *delivers* one thing; the run's loop works until it is idle; the work
 `Turn`. A replay sends many deliveries at once and gets one turn for them all.
 """
 
-from __future__ import annotations
-
 from typing import Any, Final, Literal, NotRequired, Required, TypedDict
 
 # Kinds of delivery.

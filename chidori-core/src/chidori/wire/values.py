@@ -5,8 +5,6 @@ A *packed* value is plain JSON in which whatever JSON would lose is a one-key ob
 the types listed here, so it never imports or runs anything that the data names.
 """
 
-from __future__ import annotations
-
 import base64
 import datetime
 import decimal

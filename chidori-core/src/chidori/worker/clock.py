@@ -1,7 +1,5 @@
 """Makes `time` and `datetime` show the current run's clock and time zone."""
 
-from __future__ import annotations
-
 import ctypes
 import datetime
 import gc

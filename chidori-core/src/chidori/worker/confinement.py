@@ -1,7 +1,5 @@
 """Has the Linux kernel refuse a worker what the guard only asks it not to do."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys

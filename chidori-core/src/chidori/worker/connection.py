@@ -1,7 +1,5 @@
 """A blocking connection to the engine."""
 
-from __future__ import annotations
-
 import os
 import select
 import socket

@@ -1,7 +1,5 @@
 """An agent's `print` and `breakpoint`: both use stderr, and a replay prints nothing."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any, TextIO

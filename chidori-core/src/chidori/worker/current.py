@@ -3,22 +3,17 @@
 A worker executes one thread of one run at a time, so a module attribute is enough.
 """
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import functools
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chidori.errors import UsageError
 
 if TYPE_CHECKING:
     from chidori.worker.run import AgentRun
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class EffectContext(NamedTuple):
@@ -64,7 +59,9 @@ def site(what: str) -> str | None:
     return (run or require(what)).project.user_line(sys._getframe(2)) or _caller.get()
 
 
-def located(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+def located[**P, T](
+    function: Callable[P, Coroutine[Any, Any, T]],
+) -> Callable[P, Coroutine[Any, Any, T]]:
     """Make `caller` give, inside *function*, the line that called it.
 
     Under `gather` or `create_task`, that line has left the stack by the time the body runs.

@@ -8,8 +8,6 @@ Functions that have lately been quick may come in a *burst*, and run one after a
 a burst that have not started after a moment are handed back, to be given a lane each.
 """
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import importlib

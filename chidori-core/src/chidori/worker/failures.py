@@ -1,7 +1,5 @@
 """Exceptions to data and back, without importing anything."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

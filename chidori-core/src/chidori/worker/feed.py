@@ -1,7 +1,5 @@
 """A call whose parts and result are read one by one, by blocking code or by a task."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from typing import Any, NamedTuple

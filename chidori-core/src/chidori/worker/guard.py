@@ -3,8 +3,6 @@
 It is built on audit events, so it catches mistakes in Python code. It is no security boundary.
 """
 
-from __future__ import annotations
-
 import builtins
 import os
 import sys

@@ -1,7 +1,5 @@
 """Lets a plugin patch a library that the worker may never import."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from types import ModuleType

@@ -3,8 +3,6 @@
 Conditions, events, semaphores, barriers, queues and futures are all built on these.
 """
 
-from __future__ import annotations
-
 import queue
 import threading
 import time

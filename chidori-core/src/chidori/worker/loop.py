@@ -5,8 +5,6 @@ tasks hash by creation number, so the sets inside `asyncio.wait` and `TaskGroup`
 way in every process. This order is part of the journal's format.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import sys
@@ -128,7 +126,7 @@ class RunLoop(asyncio.AbstractEventLoop):
             raise RuntimeError("Cannot run the event loop while another loop is running")
         current.require("An event loop of the run")
 
-    def run_until_complete(self, future: Awaitable[Any]) -> Any:  # type: ignore[override]
+    def run_until_complete(self, future: Awaitable[Any]) -> Any:
         self._require_startable()
         awaited = asyncio.ensure_future(future, loop=self)
         # anyio finds a loop's main task by this callback, which stops the loop.

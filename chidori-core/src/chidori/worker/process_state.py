@@ -1,7 +1,5 @@
 """Gives each run its own logging configuration and `sys.path`, which Python keeps per process."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import operator

@@ -1,7 +1,5 @@
 """Loads an agent's own modules from the source that the engine sent, not from the disk."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib

@@ -1,7 +1,5 @@
 """Makes `os.urandom`, and with it `random`, `secrets` and `uuid`, the current run's own."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import random

@@ -1,12 +1,9 @@
 """Records what a run reads from its environment and its project's files, and replays it."""
 
-from __future__ import annotations
-
 import builtins
 import io
 import os
 import stat
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -58,13 +55,6 @@ def install() -> None:
     os.listdir, os.scandir, os.access = _listdir, _scandir, _access
     os.stat, os.lstat = _stat, _lstat
     os.environ.__class__ = _Environment
-    if sys.version_info >= (3, 13):
-        import glob
-
-        # pathlib globs through these, which took the real functions when glob was imported.
-        for name in ("scandir", "lstat"):
-            if getattr(glob._StringGlobber, name, None) in (_real_scandir, _real_lstat):  # type: ignore[attr-defined]
-                setattr(glob._StringGlobber, name, staticmethod(getattr(os, name)))  # type: ignore[attr-defined]
 
 
 # Environment variables

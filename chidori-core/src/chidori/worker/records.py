@@ -1,7 +1,5 @@
 """Takes dataclasses, attrs classes and pydantic models apart, and finds what a rebuilt one lost."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import datetime

@@ -1,7 +1,5 @@
 """One run inside a worker: takes deliveries, runs the agent until idle, collects its calls."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import inspect
@@ -97,9 +95,7 @@ class AgentRun:
     ) -> _CallFuture:
         """Issue a call with packed *args*, and return a future of its packed result."""
         scheduler = self.scheduler
-        # Asking for the running loop is a system call in Python 3.11.
-        running = asyncio._get_running_loop() if len(scheduler.loops) > 1 else None
-        future = _CallFuture(loop=running or self.loop)
+        future = _CallFuture(loop=asyncio._get_running_loop() or self.loop)
         future.number = scheduler.count = scheduler.count + 1
         future.run = self
         future.ordinal = self.issue(future, function, args, site, hints)
@@ -208,8 +204,9 @@ class AgentRun:
             for loop in list(self.scheduler.loops):
                 asyncio._set_running_loop(loop)
                 for task in list(loop.tasks):
-                    with contextlib.suppress(BaseException):
-                        task.get_coro().close()
+                    if (coroutine := task.get_coro()) is not None:
+                        with contextlib.suppress(BaseException):
+                            coroutine.close()
                 loop.ready.clear()
                 loop.tasks.clear()
             self._waiting.clear()
@@ -297,7 +294,7 @@ class AgentRun:
                 check_only = self.spec["check_only"]
                 result = None if check_only else entry.function(**entry.unpack_arguments(input))
             output = entry.pack_output(await result if inspect.isawaitable(result) else result)
-        except (RunClosed, GeneratorExit):
+        except RunClosed, GeneratorExit:
             raise
         except BaseException as error:
             self._finish({"error": failures.capture(error)})

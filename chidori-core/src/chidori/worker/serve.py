@@ -1,7 +1,5 @@
 """A worker process: many runs, one at a time, each behind the same patched world."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import importlib

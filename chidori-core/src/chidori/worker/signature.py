@@ -1,7 +1,5 @@
 """Carries a user's function across a boundary: arguments by name, values by annotation."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect

@@ -6,8 +6,6 @@ started, when what it waited for happens, and when it sleeps for no time. After 
 queue is run until it is empty.
 """
 
-from __future__ import annotations
-
 import abc
 import asyncio
 from _thread import get_ident

@@ -4,8 +4,6 @@ For each child the engine sends one byte, its role, with descriptors attached: t
 connection, and others that depend on the role.
 """
 
-from __future__ import annotations
-
 import contextlib
 import faulthandler
 import functools

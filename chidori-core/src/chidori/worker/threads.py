@@ -1,7 +1,5 @@
 """Makes each thread that a run starts a strand: a real thread that executes only in its turn."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import sys
 import threading

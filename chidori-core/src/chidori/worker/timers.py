@@ -1,7 +1,5 @@
 """A run's timers, numbered in the order in which they are set. Only a delivery fires one."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Callable
 from typing import Protocol

@@ -1,7 +1,5 @@
 """Converts between annotated Python types and the values that can be packed."""
 
-from __future__ import annotations
-
 import collections.abc
 import contextlib
 import datetime
@@ -97,7 +95,7 @@ class Converter:
                 raise
             try:
                 parsed = json.loads(value)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 raise mismatch from None
             return self._structure(parsed, annotation, recorded)
 

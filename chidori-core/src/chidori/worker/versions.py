@@ -1,7 +1,5 @@
 """Digests that tell a run which tracks edits whether a recorded result is still good."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

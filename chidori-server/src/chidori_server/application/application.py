@@ -1,7 +1,5 @@
 """Finds a server's manifest and recipes, and sets what they declare going."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """APScheduler, with a trigger of our own: its cron trigger gives weekdays another meaning."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import UTC, datetime

@@ -5,8 +5,6 @@ twice or never. A schedule that covers every hour then follows the time that rea
 other fires at the first of two readings, and for a skipped one as soon as the clock has jumped.
 """
 
-from __future__ import annotations
-
 import bisect
 import math
 import re

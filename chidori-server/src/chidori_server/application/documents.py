@@ -1,7 +1,5 @@
 """Reads a YAML or JSON file into JSON data, and remembers the line of every value."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math
@@ -76,7 +74,7 @@ class Document:
         # The nodes come first because they give a repeated key its line, and parse_json does not.
         try:
             json.loads(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             parse_json(text, str(self._path))
         open_nodes: list[list[Node]] = [[]]
         for token, mark in _json_tokens(text):

@@ -1,7 +1,5 @@
 """What a manifest and a recipe file declare. Each field is a key in the file."""
 
-from __future__ import annotations
-
 import datetime
 from pathlib import Path
 from typing import Any, Literal, NewType

@@ -1,11 +1,8 @@
 """Reads a manifest or a recipe strictly, and reports each fault with its line and its fix."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import attrs
 import cattrs
@@ -16,7 +13,6 @@ from chidori_server.application.documents import Document, Place
 from chidori_server.application.manifest import Manifest, Recipe, Route
 from chidori_server.application.signatures import Verifier
 
-T = TypeVar("T")
 Fault = tuple[Place, str]
 
 _FAULTS_SHOWN = 20
@@ -35,7 +31,7 @@ def read_recipe(path: Path, engine: Engine, taken: Collection[str]) -> Recipe:
     return _read(path, Recipe, converter, lambda recipe: _recipe_faults(recipe, (), taken))
 
 
-def _read(
+def _read[T](
     path: Path, kind: type[T], converter: cattrs.Converter, rules: Callable[[T], Iterable[Fault]]
 ) -> T:
     document = Document(path)

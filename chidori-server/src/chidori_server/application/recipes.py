@@ -1,7 +1,5 @@
 """The routes that list recipes and run one on request."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -4,8 +4,6 @@ A firing is claimed in the store, then started under an id made of its name and 
 as started. Whoever finds a claim that is not marked repeats the last two steps, which is harmless.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
@@ -115,7 +113,7 @@ class Schedule:
         content = await self._engine.services.store.get_document(self._document)
         try:
             return None if content is None else Progress(**orjson.loads(content), stored=content)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise StoreError(
                 f"The store's document {self._document} is damaged. "
                 "Delete it, and the schedule will count from then."

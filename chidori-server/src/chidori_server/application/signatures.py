@@ -1,7 +1,5 @@
 """Checks that a webhook is signed with a route's secret, and says which delivery it is."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import hashlib

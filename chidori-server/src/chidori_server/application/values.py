@@ -1,7 +1,5 @@
 """Turns each value in a manifest into its type, or raises ValueError with the fix."""
 
-from __future__ import annotations
-
 import datetime
 import difflib
 import functools

@@ -1,7 +1,5 @@
 """A manifest's routes: each request becomes mail for a detached agent, or a run of its own."""
 
-from __future__ import annotations
-
 import logging
 
 from aiohttp import web

@@ -1,7 +1,5 @@
 """Agents that start other agents: actors, branches, detached agents and compensations."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 

@@ -3,8 +3,6 @@
 A message is a signal in the run's own mailbox, under a name that only its receiver waits for.
 """
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Iterator

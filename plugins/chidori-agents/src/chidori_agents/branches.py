@@ -1,7 +1,5 @@
 """`branch`: variants run as children, and each one's outcome is reported, not raised."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from chidori import UsageError

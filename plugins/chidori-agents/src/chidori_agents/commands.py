@@ -1,7 +1,5 @@
 """`chidori holdings`, `branches` and `rollback`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Compensations: agents that a run names as it goes, to be run if it must be undone."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os

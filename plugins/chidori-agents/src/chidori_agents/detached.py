@@ -1,7 +1,5 @@
 """The calls by which a run starts and reaches detached agents."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a run is holding: its waits, mail, actors, detached agents, branches and compensations."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from typing import Any

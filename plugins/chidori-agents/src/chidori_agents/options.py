@@ -1,7 +1,5 @@
 """What actors, branches and detached agents share: names, paths, results and restarts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Claude, and any other server that speaks Anthropic's Messages protocol."""
 
-from __future__ import annotations
-
 from chidori.plugin import Provider, Settings, hookimpl
 
 __all__: list[str] = []

@@ -1,7 +1,5 @@
 """The provider: its address, its models and the version of the API that it asks for."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

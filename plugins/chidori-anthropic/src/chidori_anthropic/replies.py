@@ -1,7 +1,5 @@
 """Reads a reply in the Messages protocol. Events and blocks of unknown types are passed over."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Callable

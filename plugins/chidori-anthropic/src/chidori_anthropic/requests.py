@@ -1,7 +1,5 @@
 """Writes a request in the Messages protocol."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

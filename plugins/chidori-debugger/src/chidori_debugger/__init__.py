@@ -1,7 +1,5 @@
 """`chidori debug`: a local web app for stepping through runs and forking them."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from chidori.plugin import hookimpl

@@ -1,11 +1,9 @@
 """The app's files, and the JSON API that it calls."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -15,8 +13,6 @@ from chidori.plugin import Answer, parse_json
 from chidori_debugger import guard, views
 from chidori_debugger.remote import ServerTrouble
 from chidori_debugger.workbench import Workbench
-
-T = TypeVar("T")
 
 _BENCH = web.AppKey("bench", Workbench)
 _TOKEN = web.AppKey("token", str)
@@ -151,7 +147,7 @@ async def _body(request: web.Request) -> dict[str, Any]:
     return body
 
 
-def _field(body: dict[str, Any], name: str, kind: type[T]) -> T:
+def _field[T](body: dict[str, Any], name: str, kind: type[T]) -> T:
     if not isinstance(value := body.get(name), kind):
         raise chidori.UsageError(f"The request needs `{name}`, of type {kind.__name__}.")
     return value

@@ -1,7 +1,5 @@
 """What the app needs from a place where runs are kept."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 

@@ -1,7 +1,5 @@
 """The `debug` command. `chidori --help` imports this, so the web server is imported late."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Keeps other sites and other users out, since whoever can use the app can approve effects."""
 
-from __future__ import annotations
-
 import hmac
 
 from aiohttp import hdrs, web

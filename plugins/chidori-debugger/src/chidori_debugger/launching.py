@@ -1,7 +1,5 @@
 """Opens what the command names, and serves the app until it is stopped."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import gc

@@ -1,7 +1,5 @@
 """The runs in this folder's store. One that is answered or forked goes on in this process."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import chidori

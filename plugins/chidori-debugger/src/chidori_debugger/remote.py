@@ -1,7 +1,5 @@
 """The sessions of a `chidori serve`. Its key stays in this process."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import datetime

@@ -1,7 +1,5 @@
 """One run at one moment, in the same shape wherever it came from."""
 
-from __future__ import annotations
-
 import datetime
 from typing import Any
 

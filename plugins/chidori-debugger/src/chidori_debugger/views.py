@@ -1,7 +1,5 @@
 """Runs and calls as the browser gets them. Times are Unix seconds."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import chidori

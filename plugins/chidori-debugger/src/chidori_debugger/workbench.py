@@ -1,7 +1,5 @@
 """All that one launch has open: a store or a server, and any checkpoint files."""
 
-from __future__ import annotations
-
 import hashlib
 from pathlib import Path
 from typing import Any

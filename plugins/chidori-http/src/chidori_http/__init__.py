@@ -3,8 +3,6 @@
 Every engine loads this module, so what needs aiohttp or yarl is imported by the first live request.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from chidori.plugin import Call, Gate, HostFunction, Result, Settings, hookimpl

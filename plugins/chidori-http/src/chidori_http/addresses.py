@@ -3,8 +3,6 @@
 The ranges are listed here because `ipaddress.is_global` differs between patch releases of Python.
 """
 
-from __future__ import annotations
-
 import functools
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 

@@ -1,7 +1,5 @@
 """Checks the arguments of an `http` call. No message quotes a value, which may be a credential."""
 
-from __future__ import annotations
-
 import base64
 import math
 import re

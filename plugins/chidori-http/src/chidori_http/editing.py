@@ -1,7 +1,5 @@
 """Applies a person's changes to a request that they were asked to approve."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from yarl import URL

@@ -1,7 +1,5 @@
 """Takes a call from its first request, through any redirects, to its result."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Says why a request got no response. Only its origin is named, as a path can be a secret too."""
 
-from __future__ import annotations
-
 import os
 
 import aiohttp

@@ -1,7 +1,5 @@
 """The SSRF guard: which addresses an agent's requests may connect to."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from ipaddress import ip_address, ip_network

@@ -1,7 +1,5 @@
 """An engine's connections. They go to addresses that the guard admits, or that the operator set."""
 
-from __future__ import annotations
-
 import contextlib
 import socket
 from typing import Any

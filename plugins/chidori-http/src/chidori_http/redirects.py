@@ -1,7 +1,5 @@
 """Works out the request that a redirect asks for."""
 
-from __future__ import annotations
-
 from urllib.parse import urljoin
 
 from chidori import FetchError

@@ -1,7 +1,5 @@
 """One request, as it is judged and sent, and what it becomes when it is turned elsewhere."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 from urllib.parse import quote, quote_plus

@@ -1,7 +1,5 @@
 """Reads a response into the values that are journaled."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator
 
 import aiohttp

@@ -1,7 +1,5 @@
 """Spells a URL as it is sent, so that policy, the guard and the server all see the same one."""
 
-from __future__ import annotations
-
 import re
 import socket
 from collections.abc import Iterable
@@ -33,7 +31,7 @@ def wire_url(text: str, params: Iterable[tuple[str, str]] = ()) -> URL:
         if authority.port == 0:
             raise BadUrl("its port is 0")
         host = _canonical_host(authority.raw_host or "")
-    except (ValueError, OSError):
+    except ValueError, OSError:
         raise BadUrl("its host or port is not valid") from None
     port = "" if authority.is_default_port() else f":{authority.port}"
     try:

@@ -3,8 +3,6 @@
 Every worker imports this, so it stands apart from `chidori_http`, which needs the engine's side.
 """
 
-from __future__ import annotations
-
 import functools
 from types import ModuleType
 

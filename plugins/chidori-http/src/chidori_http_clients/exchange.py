@@ -1,7 +1,5 @@
 """One captured request and its response, in no library's terms."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from chidori.capture import Feed, Piece, refusal, response_content

@@ -1,7 +1,5 @@
 """Captures aiohttp's client, by standing in for the transport under each connection."""
 
-from __future__ import annotations
-
 import asyncio
 import errno
 import socket

@@ -1,7 +1,5 @@
 """Captures httpx and httpx2, at the connection pools of their httpcore."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 from types import ModuleType

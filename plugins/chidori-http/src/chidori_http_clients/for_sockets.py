@@ -1,7 +1,5 @@
 """Captures http.client, and with it urllib, urllib3 and requests, by standing in for its socket."""
 
-from __future__ import annotations
-
 import io
 import socket
 import ssl

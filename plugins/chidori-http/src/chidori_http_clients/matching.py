@@ -3,8 +3,6 @@
 The second is what differs between machines, library versions and attempts.
 """
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Describes a client's TLS settings, so that the engine can connect with the same."""
 
-from __future__ import annotations
-
 import os
 import ssl
 from types import ModuleType

@@ -1,7 +1,5 @@
 """HTTP/1.1 as bytes, for the clients that are captured where they write to a socket."""
 
-from __future__ import annotations
-
 from chidori_http_clients.exchange import Exchange, Head
 from chidori_http_clients.matching import Outgoing
 

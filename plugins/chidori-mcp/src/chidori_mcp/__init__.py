@@ -3,8 +3,6 @@
 Every engine loads this module, so the rest of the package is imported by the first live call.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from chidori import ConfigError, UsageError

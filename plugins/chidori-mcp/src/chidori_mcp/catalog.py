@@ -4,8 +4,6 @@ A tool has exactly one name, matched exactly. With an alias such as ``server.too
 pass a policy rule that was written for the other spelling.
 """
 
-from __future__ import annotations
-
 import asyncio
 import difflib
 from collections.abc import Iterable, Sequence

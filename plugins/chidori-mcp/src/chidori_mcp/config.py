@@ -1,7 +1,5 @@
 """Finds and reads the file that lists a run's MCP servers."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Protocol
 

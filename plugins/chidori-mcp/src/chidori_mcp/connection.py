@@ -1,7 +1,5 @@
 """One stay of one server: from its start, through shared use, to its end."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

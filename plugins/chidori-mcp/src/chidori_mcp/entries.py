@@ -1,7 +1,5 @@
 """Reads one server's entry in ``mcpServers``."""
 
-from __future__ import annotations
-
 import difflib
 import hashlib
 import math

@@ -1,7 +1,5 @@
 """Keeps the credentials in a server's entry out of whatever the server says."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import re

@@ -1,7 +1,5 @@
 """Turns what came of a tool call into a value, a failure, or an admission that nobody knows."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An engine's connections to MCP servers."""
 
-from __future__ import annotations
-
 import asyncio
 import importlib
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The SDK's two transports, with the evidence that explains a failure on each."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

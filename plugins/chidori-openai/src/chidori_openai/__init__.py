@@ -1,7 +1,5 @@
 """OpenAI, OpenRouter and any other server that speaks Chat Completions or Responses."""
 
-from __future__ import annotations
-
 from chidori.plugin import Provider, Settings, hookimpl
 
 __all__: list[str] = []

@@ -1,7 +1,5 @@
 """What Chat Completions and Responses spell alike."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The three providers, which differ in address, in the models they serve and in small habits."""
 
-from __future__ import annotations
-
 import functools
 import re
 from typing import Any

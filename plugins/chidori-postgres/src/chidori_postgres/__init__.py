@@ -1,7 +1,5 @@
 """The store for ``CHIDORI_RUN_STORE=postgresql://…``. asyncpg is imported only if it is used."""
 
-from __future__ import annotations
-
 from chidori.plugin import Settings, Store, hookimpl
 
 

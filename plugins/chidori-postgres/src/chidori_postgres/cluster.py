@@ -1,7 +1,5 @@
 """How processes share work and news: claims with SKIP LOCKED, and notices by LISTEN and NOTIFY."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import contextlib

@@ -1,7 +1,5 @@
 """Connections to one schema, and what their failures mean."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import re

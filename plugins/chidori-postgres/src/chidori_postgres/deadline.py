@@ -1,7 +1,5 @@
 """A timer that is set and cleared thousands of times a second, and seldom goes off."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable

@@ -6,8 +6,6 @@ A batch whose answer is lost is sent again when the database is back, and nothin
 until then.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

@@ -1,7 +1,5 @@
 """A lease gathers what it has to write, until its holder's next batch takes it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal

@@ -4,8 +4,6 @@ Each file in ``migrations/`` begins by naming the oldest version that still work
 applied, which is what lets old and new servers run side by side.
 """
 
-from __future__ import annotations
-
 import re
 from importlib.resources import files
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The store's reads and small writes. Whatever needs a lease goes through the holder."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable, Sequence
 
 import asyncpg

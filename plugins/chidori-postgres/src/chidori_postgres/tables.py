@@ -1,7 +1,5 @@
 """Values by key, for plugins. Keys are kept as bytes, since `text` holds no NUL or surrogate."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 

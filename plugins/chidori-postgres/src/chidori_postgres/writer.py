@@ -1,7 +1,5 @@
 """Sends batches over one connection of a holder."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from chidori_postgres.database import Connection

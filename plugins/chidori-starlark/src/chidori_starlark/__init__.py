@@ -1,7 +1,5 @@
 """Runs `.star` agents, as Python agents whose body is a Starlark evaluator."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

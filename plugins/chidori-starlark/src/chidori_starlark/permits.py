@@ -1,7 +1,5 @@
 """Puts a tool file under policy as `tool:NAME`, though its body runs in the worker."""
 
-from __future__ import annotations
-
 from chidori.plugin import HostFunction, edit_tool_call, tool_gate
 
 # The result is the arguments to run the tool with, which a person may have edited.

@@ -1,7 +1,5 @@
 """Reads the evaluator's errors and call stacks, which it gives only as text."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

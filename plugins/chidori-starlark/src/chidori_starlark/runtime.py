@@ -1,7 +1,5 @@
 """The engine's side: hands each run to the Python runtime, inside a generated entry file."""
 
-from __future__ import annotations
-
 import functools
 import importlib.metadata
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reads an agent and its tools, without executing them."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

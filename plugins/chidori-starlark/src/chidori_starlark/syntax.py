@@ -3,8 +3,6 @@
 The evaluator shows no syntax tree. Starlark's grammar is a subset of Python's, so Python's is used.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 import warnings
@@ -41,7 +39,7 @@ def check(name: str, text: str) -> None:
         line = frames[-1].line if frames else None
     except SyntaxError as error:
         message, line = error.msg, error.lineno
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         message, line = "An expression is too long. Split it.", None
     remedy = next((f". {v}" for k, v in _REMEDIES.items() if re.search(k, message)), "")
     if not line:

@@ -3,8 +3,6 @@
 Every engine loads this module, so jinja2 and sqlite3 wait for the first call that needs them.
 """
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 
 from chidori.plugin import Copy, HostFunction, Services, hookimpl

@@ -1,7 +1,5 @@
 """The `app_data` call: one SQL statement on the application's database."""
 
-from __future__ import annotations
-
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

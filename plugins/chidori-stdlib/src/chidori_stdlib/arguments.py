@@ -1,19 +1,15 @@
 """Checks a call's arguments, which may come from an agent in any language."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from chidori import UsageError
 from chidori.plugin import Call
 
-T = TypeVar("T")
-
 _KINDS: dict[type, str] = {str: "a string", dict: "a dict", list: "a list"}
 
 
-def expect(what: str, value: Any, kind: type[T], default: T | None = None) -> T:
+def expect[T](what: str, value: Any, kind: type[T], default: T | None = None) -> T:
     """Return *value*, or *default* in place of None."""
     if value is None and default is not None:
         return default

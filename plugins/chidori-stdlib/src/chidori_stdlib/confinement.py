@@ -4,8 +4,6 @@ Each step of a path is opened from the descriptor of the last, following no syml
 can be swapped in between a check and a use.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

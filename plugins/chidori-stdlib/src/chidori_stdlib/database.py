@@ -3,8 +3,6 @@
 Each statement has a connection and a transaction to itself, so it leaves no state for the next.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import sqlite3

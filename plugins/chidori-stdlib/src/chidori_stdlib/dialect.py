@@ -1,7 +1,5 @@
 """Jinja, changed where it would silently print something other than a template's data."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterator

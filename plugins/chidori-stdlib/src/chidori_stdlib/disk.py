@@ -1,7 +1,5 @@
 """Durable writes on a local disk. Everything here blocks."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

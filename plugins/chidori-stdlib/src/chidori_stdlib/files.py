@@ -1,7 +1,5 @@
 """The `read_file`, `list_dir` and `write_file` calls: the workspace, without its manifest."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 

@@ -3,8 +3,6 @@
 Each function here runs under the manifest's lock, so a file and its record change together.
 """
 
-from __future__ import annotations
-
 import datetime
 import hashlib
 import itertools

@@ -1,7 +1,5 @@
 """The `memory` call: values that outlive runs, in one table for each namespace."""
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import re

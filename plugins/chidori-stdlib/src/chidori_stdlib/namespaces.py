@@ -1,17 +1,13 @@
 """Where a memory namespace is kept: in a file, or in the store if that is a cluster's."""
 
-from __future__ import annotations
-
 import abc
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from chidori.plugin import Cluster, Copy, Services, json_text
 from chidori_stdlib.tables import Table, Tables
-
-T = TypeVar("T")
 
 _TABLES = "memory/"
 
@@ -117,10 +113,10 @@ class _InFile(Shelf):
     async def clear(self, prefix: str) -> None:
         await self._write(lambda table: _remove(table, _keys(table, prefix)))
 
-    async def _read(self, work: Callable[[Table], T]) -> T:
+    async def _read[T](self, work: Callable[[Table], T]) -> T:
         return await self._tables.use(self._path, work, writing=False)
 
-    async def _write(self, work: Callable[[Table], T]) -> T:
+    async def _write[T](self, work: Callable[[Table], T]) -> T:
         return await self._tables.use(self._path, work, writing=True)
 
 

@@ -4,8 +4,6 @@ Jinja's sandbox bounds neither time nor memory, and one expression such as ``9 *
 hold the engine's interpreter lock. Only a process can be stopped at any point.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json

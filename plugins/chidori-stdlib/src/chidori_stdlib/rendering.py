@@ -1,7 +1,5 @@
 """The renderer's process. It reads jobs as lines of JSON, and asks the engine for each file."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json

@@ -1,7 +1,5 @@
 """The `shell` call: one allowed program, run without a shell."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import errno

@@ -1,7 +1,5 @@
 """Reads a statement's text, for the mistakes that SQLite would take without a word."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

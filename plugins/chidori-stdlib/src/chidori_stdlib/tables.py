@@ -8,8 +8,6 @@ log twice gives the same table, so a crash in mid-fold loses nothing.
 inode numbers are reused and timestamps are coarse: neither proves that a cached copy is current.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import fcntl
@@ -18,13 +16,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from chidori import StoreError
 from chidori.plugin import Services, json_text, sync_file, sync_folder
 from chidori_stdlib import disk
-
-T = TypeVar("T")
 
 _SMALL_BYTES = 16_384
 _CACHED_TABLES = 64
@@ -120,7 +116,7 @@ class Table:
                 try:
                     change = json.loads(line)
                     self._apply(change["set"], change["delete"])
-                except (ValueError, KeyError, TypeError):
+                except ValueError, KeyError, TypeError:
                     reason = f"the line at byte {self._log_bytes} is not a change"
                     raise damaged(self._log_path, reason) from None
                 self._log_bytes += len(line)
@@ -169,10 +165,10 @@ class Tables:
         self._thread = ThreadPoolExecutor(1, "chidori-tables")
         self._recent: dict[Path, Table] = {}
 
-    async def use(self, path: Path, work: Callable[[Table], T], *, writing: bool) -> T:
+    async def use[T](self, path: Path, work: Callable[[Table], T], *, writing: bool) -> T:
         return await asyncio.wrap_future(self._thread.submit(self._use, path, work, writing))
 
-    def _use(self, path: Path, work: Callable[[Table], T], writing: bool) -> T:
+    def _use[T](self, path: Path, work: Callable[[Table], T], writing: bool) -> T:
         table = self._recent.pop(path) if path in self._recent else Table(path)
         self._recent[path] = table
         if len(self._recent) > _CACHED_TABLES:

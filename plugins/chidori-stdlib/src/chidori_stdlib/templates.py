@@ -1,7 +1,5 @@
 """The `template` call: decides which files a template may read, and has it rendered."""
 
-from __future__ import annotations
-
 import asyncio
 import posixpath
 from typing import Any

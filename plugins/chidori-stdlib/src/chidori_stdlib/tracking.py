@@ -1,7 +1,5 @@
 """Notes the files that a result was made from, so that `dev` makes it again when one is saved."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Awaitable
 from pathlib import Path

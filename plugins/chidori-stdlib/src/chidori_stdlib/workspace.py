@@ -1,11 +1,9 @@
 """The `workspace` call: text files under one folder."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from chidori import UsageError
 from chidori.plugin import Call, Gate, HostFunction, Result
@@ -13,8 +11,6 @@ from chidori_stdlib import confinement, manifest
 from chidori_stdlib.arguments import action_in, action_of, encoded, expect
 from chidori_stdlib.tables import Table, Tables
 from chidori_stdlib.tracking import FilesUsed
-
-T = TypeVar("T")
 
 
 class Manifests(Tables):
@@ -46,7 +42,7 @@ def _note(call: Call, what: str, value: Any) -> str | None:
     return None if value is None else call.run.journal.redactor.text(expect(what, value, str))
 
 
-async def _in_manifest(call: Call, work: Callable[[Table], T], *, writing: bool) -> T:
+async def _in_manifest[T](call: Call, work: Callable[[Table], T], *, writing: bool) -> T:
     tables = call.run.services.resource(Manifests)
     return await tables.use(root_of(call) / manifest.LOCATION, work, writing=writing)
 

@@ -1,7 +1,5 @@
 """A scripted model, so that an agent can be tried and tested with no key and no network."""
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 

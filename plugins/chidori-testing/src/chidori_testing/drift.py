@@ -1,7 +1,5 @@
 """Shows how a replay differs from its recording, as a diff."""
 
-from __future__ import annotations
-
 import contextlib
 import difflib
 import json

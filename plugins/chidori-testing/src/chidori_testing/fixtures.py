@@ -1,7 +1,5 @@
 """The pytest plugin."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import pytest

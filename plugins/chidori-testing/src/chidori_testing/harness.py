@@ -1,7 +1,5 @@
 """Runs an agent for a test: on a script, or on a recording."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import os
@@ -9,14 +7,13 @@ import tempfile
 from collections.abc import Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import chidori
 from chidori.plugin import Answer, FileStore, Question, pack, unpack
 from chidori_testing import drift
 from chidori_testing.script import ScriptedModel, ScriptedPerson, Step, listed
 
-T = TypeVar("T")
 Policy = Literal["trusted", "supervised", "untrusted"]
 Signals = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
@@ -167,7 +164,7 @@ def _why_no_output(view: chidori.RunView) -> str:
     return f"The run is {view.status}. {reason}"
 
 
-def _wait(work: Coroutine[Any, Any, T]) -> T:
+def _wait[T](work: Coroutine[Any, Any, T]) -> T:
     """An async test is running a loop already, so then ours needs a thread."""
     try:
         asyncio.get_running_loop()

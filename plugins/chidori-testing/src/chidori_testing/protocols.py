@@ -1,7 +1,5 @@
 """Writes a scripted reply as Chat Completions, Responses or Messages would."""
 
-from __future__ import annotations
-
 import abc
 import itertools
 import json

@@ -1,7 +1,5 @@
 """What a scripted model says."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Sequence

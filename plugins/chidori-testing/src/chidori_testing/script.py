@@ -1,7 +1,5 @@
 """A plugin that plays a test's model and its person."""
 
-from __future__ import annotations
-
 import json
 from collections import deque
 from collections.abc import Iterable

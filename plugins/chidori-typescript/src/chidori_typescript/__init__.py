@@ -1,7 +1,5 @@
 """TypeScript agents, each run in a Deno process of its own."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from chidori.plugin import HostFunction, Runtime, Services, hookimpl

@@ -1,7 +1,5 @@
 """Finds the imports in a module's text, passing over comments, strings and patterns."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A confined Deno process, which cannot outlive its engine."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import socket

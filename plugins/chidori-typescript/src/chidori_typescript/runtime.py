@@ -1,7 +1,5 @@
 """Gives each TypeScript run a process, and keeps a few started for the next runs."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import importlib.metadata

@@ -1,7 +1,5 @@
 """The files that `chidori init --lang ts` writes."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 DECLARATIONS = Path(__file__).with_name("chidori.d.ts")

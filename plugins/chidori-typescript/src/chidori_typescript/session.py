@@ -1,7 +1,5 @@
 """One run's stay in a process. The worker speaks ordinary JSON, so values are packed here."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import json

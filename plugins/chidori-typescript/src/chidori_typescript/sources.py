@@ -1,7 +1,5 @@
 """Finds, without executing anything, the files and packages that an agent imports."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """The `prompt_usage` call. `respond` returns token counts, and a prompt's result has none."""
 
-from __future__ import annotations
-
 from chidori import UsageError
 from chidori.plugin import Call, HostFunction
 

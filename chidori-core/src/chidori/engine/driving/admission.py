@@ -4,8 +4,6 @@ It reads a call's state from the history alone, so a call carries on in the same
 driver is the first or took over after a crash.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -1,7 +1,5 @@
 """Holds a run's prompts, its children's included, to a cap on dollars or tokens."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from chidori.errors import InvalidAnswer

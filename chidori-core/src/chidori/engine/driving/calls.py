@@ -1,7 +1,5 @@
 """A call while a driver is dealing with it."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable, Mapping

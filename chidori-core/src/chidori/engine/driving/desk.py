@@ -1,7 +1,5 @@
 """Where a live run deals with the outside: its questions go out, and letters come in."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

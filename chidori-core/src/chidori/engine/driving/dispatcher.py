@@ -6,8 +6,6 @@ issued ─┬─ same as a spare call ──── its result
         └─ allowed ── intent ── sync ── performed ── result ◄┘
 """
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import inspect

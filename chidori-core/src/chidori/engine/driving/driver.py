@@ -3,8 +3,6 @@
 After its replay a driver is all callbacks. Each enters through `react`, which ends in `_pump`.
 """
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import math

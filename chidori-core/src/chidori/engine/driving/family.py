@@ -1,7 +1,5 @@
 """Starts, restarts and stops the children of a live run."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """A journal that is open for appending: a writer joined to the lease on its run."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import time

@@ -1,7 +1,5 @@
 """What a driver does while nothing can be delivered: wake in time, pause, and at last let go."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import math

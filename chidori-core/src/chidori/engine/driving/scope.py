@@ -1,7 +1,5 @@
 """One agent in one worker session: the run's own, or a child. One delivery, one turn, the next."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import posixpath

@@ -4,8 +4,6 @@ A *spare* call reached the world, but the run moved on without its result: the a
 on it, or a rewind superseded it. Making it again unasked would repeat an effect, or pay twice.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Hashable
 

@@ -1,7 +1,5 @@
 """What a run waits for that no host function will bring: its timers and signals."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Container, Mapping

@@ -1,7 +1,5 @@
 """Replays every scope of a run before any of them goes live."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from chidori.engine.driving.scope import Scope

@@ -1,7 +1,5 @@
 """What one engine is doing, and has done since it opened, for metrics."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import NamedTuple
 

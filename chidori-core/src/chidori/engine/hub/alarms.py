@@ -1,7 +1,5 @@
 """Decides when runs that are not in memory are woken, and wakes a few at a time."""
 
-from __future__ import annotations
-
 import asyncio
 import heapq
 import time

@@ -1,7 +1,5 @@
 """Sends a live run's events to observers and subscribers."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Messages to a run: signals, answers and cancellations. They may cross between processes."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Gets a letter into a run's journal: through its driver, its lease, or mail to its holder."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from typing import TYPE_CHECKING, Literal

@@ -1,7 +1,5 @@
 """Why this engine could not go on with some open runs."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 

@@ -5,8 +5,6 @@ events are sent. Any message may be lost, so each has a number, and where one is
 subscribers get a ``gap``: what they missed is in the journal.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

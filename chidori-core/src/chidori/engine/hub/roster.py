@@ -1,7 +1,5 @@
 """The runs that one engine has in memory, and how the others are woken and waited for."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools

@@ -1,7 +1,5 @@
 """Limits how many runs execute at once. A run that is only waiting holds no slot."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections import deque

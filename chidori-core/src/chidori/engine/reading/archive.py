@@ -1,7 +1,5 @@
 """Reads what a store holds: runs, their summaries and their sources."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import AsyncGenerator, Sequence

@@ -1,7 +1,5 @@
 """Lists runs a page at a time, newest first, reading no more summaries than it must."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 

@@ -1,7 +1,5 @@
 """A run as its journal stood at one moment, for reading and exporting."""
 
-from __future__ import annotations
-
 import functools
 import time
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A run's state as people see it, and the files that are derived from its journal."""
 
-from __future__ import annotations
-
 import datetime
 from typing import Any, Literal
 

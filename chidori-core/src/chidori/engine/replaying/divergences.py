@@ -1,7 +1,5 @@
 """Explains how a replay differs from its journal, and says where a rewind would have to cut."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from chidori.errors import Divergence, DivergenceKind

@@ -1,7 +1,5 @@
 """Replays that never go live: no provider, no effect, no write."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import attrs

@@ -1,7 +1,5 @@
 """The code that a run executes: its agent and its children, as on disk or as recorded."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

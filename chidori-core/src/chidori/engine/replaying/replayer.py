@@ -3,8 +3,6 @@
 Resume, replay and verify all go through here. A new run is the case of an empty history.
 """
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Runs Python agents in the processes of `chidori.worker`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from chidori.hookspecs import hookimpl

@@ -1,7 +1,5 @@
 """One effect executor as the engine sees it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools

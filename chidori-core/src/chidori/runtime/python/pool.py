@@ -1,7 +1,5 @@
 """Decides which process each Python run, and each of its effects, goes to."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import platform

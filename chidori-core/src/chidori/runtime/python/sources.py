@@ -1,7 +1,5 @@
 """Finds, without executing anything, the files and packages that an agent imports."""
 
-from __future__ import annotations
-
 import ast
 import importlib.util
 import os
@@ -92,7 +90,7 @@ def _read(path: Path) -> str:
         return importlib.util.decode_source(path.read_bytes())
     except OSError as error:
         raise SourceError(f"Cannot read {path}: {error.strerror}.") from None
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         raise SourceError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 

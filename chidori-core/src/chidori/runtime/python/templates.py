@@ -1,7 +1,5 @@
 """Starts template processes and asks them to fork."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import socket

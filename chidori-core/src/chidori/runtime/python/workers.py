@@ -1,7 +1,5 @@
 """One worker process as the engine sees it: what it owes, and who is to blame if it is lost."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools

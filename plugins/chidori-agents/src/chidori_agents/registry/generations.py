@@ -4,8 +4,6 @@ Creating the next generation's run is the one step that decides who holds the na
 merely follows, and whoever finds it behind moves it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 from pathlib import Path

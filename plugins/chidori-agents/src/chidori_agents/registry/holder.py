@@ -1,7 +1,5 @@
 """How a detached agent stands, going by its name's document and its latest run."""
 
-from __future__ import annotations
-
 import datetime
 from typing import Any, NamedTuple
 

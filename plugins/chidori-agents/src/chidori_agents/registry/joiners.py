@@ -1,7 +1,5 @@
 """The calls that wait for a detached agent to end. Each is listed in the name's document."""
 
-from __future__ import annotations
-
 import contextlib
 
 import chidori

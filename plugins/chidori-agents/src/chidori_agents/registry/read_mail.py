@@ -5,8 +5,6 @@ its commonest next digit's digests to the child for that digit, so a digest is a
 that it spells. Sixteen times the mail adds one document to a path.
 """
 
-from __future__ import annotations
-
 import collections
 import hashlib
 import json

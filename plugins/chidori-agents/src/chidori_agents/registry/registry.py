@@ -1,7 +1,5 @@
 """What can be asked of detached agents."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

@@ -3,8 +3,6 @@
 All of that is in `settle`, which any process may repeat at any time.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
@@ -118,7 +116,7 @@ class Supervisor:
         if await self._generations.amend(holder, **taken):
             try:
                 await self._engine.resume(holder.recording.id, source="recorded", retry_failed=True)
-            except (chidori.RunBusy, chidori.StoreUnavailable):
+            except chidori.RunBusy, chidori.StoreUnavailable:
                 pass
             except chidori.ChidoriError:
                 # It cannot be resumed, so that try is used up, and it stays failed.

@@ -1,7 +1,5 @@
 """Makes TLS contexts like those that the agent's clients were given."""
 
-from __future__ import annotations
-
 import asyncio
 import ssl
 from typing import Any

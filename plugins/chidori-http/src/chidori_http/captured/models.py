@@ -1,7 +1,5 @@
 """Recognises a request to a model, and reads the text and the token counts of its reply."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Gives the agent a response while it arrives, in few parts, since each is a journal entry."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any
 

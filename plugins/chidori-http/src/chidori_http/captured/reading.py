@@ -1,7 +1,5 @@
 """Works out what a captured call asks for. Its hints come from agent code, and earn it no trust."""
 
-from __future__ import annotations
-
 import dataclasses
 import weakref
 from typing import Any, NamedTuple

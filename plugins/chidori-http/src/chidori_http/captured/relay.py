@@ -1,7 +1,5 @@
 """Makes a captured request once, and passes its response on. Redirects are the client's own."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses

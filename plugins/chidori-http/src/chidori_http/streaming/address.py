@@ -1,7 +1,5 @@
 """Where a model server is, the way there, and the credentials that go along."""
 
-from __future__ import annotations
-
 import base64
 import re
 import urllib.request

@@ -1,7 +1,5 @@
 """Encodes the images and PDFs of a request."""
 
-from __future__ import annotations
-
 import base64
 
 from chidori import ModelError

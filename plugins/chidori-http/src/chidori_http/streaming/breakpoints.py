@@ -3,8 +3,6 @@
 A write costs more than plain input, so not everything gets one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

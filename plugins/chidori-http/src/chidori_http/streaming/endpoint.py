@@ -1,13 +1,11 @@
 """Sends requests to one model server, over connections that it keeps, until one succeeds."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import io
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 import orjson
@@ -21,7 +19,6 @@ from chidori_http.streaming.replies import ReplyParser
 from chidori_http.streaming.retries import RetryPolicy
 from chidori_http.streaming.sse import MAX_EVENT_BYTES, EventReader, EventTooLarge
 
-T = TypeVar("T")
 Show = Callable[[str], None]
 
 _IDLE_TIMEOUT = "CHIDORI_MODEL_IDLE_TIMEOUT"
@@ -48,7 +45,7 @@ class Endpoint:
         self._connect_seconds = settings.number(_CONNECT_TIMEOUT, 10) or None
         self._session: aiohttp.ClientSession | None = None
 
-    async def get(self, path: str, parse: Callable[[Any], T]) -> T:
+    async def get[T](self, path: str, parse: Callable[[Any], T]) -> T:
         """Return what *parse* makes of the JSON at *path*, or raise ModelError."""
 
         async def read(response: aiohttp.ClientResponse) -> T:
@@ -98,7 +95,7 @@ class Endpoint:
         if self._session is not None:
             await self._session.close()
 
-    async def _persist(
+    async def _persist[T](
         self,
         path: str,
         content: bytes | None,

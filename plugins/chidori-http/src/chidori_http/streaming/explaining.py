@@ -1,7 +1,5 @@
 """Words the last failure of a request as a cause and a remedy, with no credential in it."""
 
-from __future__ import annotations
-
 from chidori import ModelError
 from chidori_http.streaming.address import Address
 from chidori_http.streaming.failures import Failure

@@ -1,7 +1,5 @@
 """Why one attempt at a request failed, and whether another might succeed."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

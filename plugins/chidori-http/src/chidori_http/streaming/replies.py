@@ -1,7 +1,5 @@
 """What a protocol supplies to turn a response into a reply."""
 
-from __future__ import annotations
-
 import json
 from typing import Any, NoReturn, Protocol
 
@@ -30,7 +28,7 @@ def tool_input(arguments: str) -> dict[str, Any] | str:
     """Return a tool call's arguments as an object, or as their text if they are not one."""
     try:
         value = json.loads(arguments.strip() or "{}", parse_constant=_not_json)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return arguments
     return value if isinstance(value, dict) else arguments
 

@@ -1,7 +1,5 @@
 """When to try a request again, and how long to wait first."""
 
-from __future__ import annotations
-
 import contextlib
 import email.utils
 import random

@@ -1,7 +1,5 @@
 """Reads server-sent events as the WHATWG HTML standard defines them. It does no I/O."""
 
-from __future__ import annotations
-
 import codecs
 from typing import NamedTuple
 

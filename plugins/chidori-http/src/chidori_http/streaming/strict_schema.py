@@ -5,8 +5,6 @@ made nullable, and a schema is given up on where the subset would keep a model f
 schema lets it say.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -50,7 +48,7 @@ def strict_schema(schema: Schema, dialect: Dialect) -> Schema | None:
     """Return *schema* in *dialect*, or None if that cannot express it."""
     try:
         return _Rewriter(schema, dialect).whole()
-    except (_Inexpressible, RecursionError):
+    except _Inexpressible, RecursionError:
         return None
 
 

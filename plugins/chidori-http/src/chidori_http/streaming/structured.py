@@ -1,7 +1,5 @@
 """Asks for a reply that follows a schema, in the strictest way that an endpoint accepts."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Awaitable, Callable

@@ -1,7 +1,5 @@
 """Puts a dialogue in the order that every protocol accepts."""
 
-from __future__ import annotations
-
 from chidori import ModelError
 from chidori.plugin import Block, Message
 

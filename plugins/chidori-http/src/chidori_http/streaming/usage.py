@@ -1,7 +1,5 @@
 """Reads the token counts of each protocol."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from chidori.plugin import Usage

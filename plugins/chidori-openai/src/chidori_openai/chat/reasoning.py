@@ -7,8 +7,6 @@ Beside ``text`` and ``provider``, the block may hold:
 - ``call_extras``: the ``extra_content`` of tool calls, by id
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from chidori.plugin import Block

@@ -1,7 +1,5 @@
 """Reads a reply in the Chat Completions protocol, with the variations that servers add."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from typing import Any

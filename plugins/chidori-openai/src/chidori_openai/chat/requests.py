@@ -1,7 +1,5 @@
 """Writes a request in the Chat Completions protocol."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from chidori import ModelError

@@ -1,7 +1,5 @@
 """Puts tool calls together from the fragments of a stream."""
 
-from __future__ import annotations
-
 import json
 import secrets
 from typing import Any

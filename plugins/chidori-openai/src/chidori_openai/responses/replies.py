@@ -4,8 +4,6 @@ So that a later request can send the reply back as it came, a ``reasoning`` bloc
 ``item``, the blocks after one hold their ``item_id``, and a text block holds its ``phase``.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from typing import Any

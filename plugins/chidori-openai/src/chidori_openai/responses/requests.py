@@ -1,7 +1,5 @@
 """Writes a request in the Responses protocol."""
 
-from __future__ import annotations
-
 import hashlib
 from typing import Any
 

@@ -1,16 +1,12 @@
 """Lets the evaluator, which cannot await, wait for the agent API."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from greenlet import getcurrent, greenlet
 
-T = TypeVar("T")
 
-
-async def run_blocking(function: Callable[[], T]) -> T:
+async def run_blocking[T](function: Callable[[], T]) -> T:
     """Call *function* on a stack of its own, awaiting here whatever it gives to `wait`."""
     stack = greenlet(function)
     handed: Any = stack.switch()
@@ -25,6 +21,6 @@ async def run_blocking(function: Callable[[], T]) -> T:
     return result
 
 
-def wait(awaitable: Awaitable[T]) -> T:
+def wait[T](awaitable: Awaitable[T]) -> T:
     result: T = getcurrent().parent.switch(awaitable)  # type: ignore[union-attr]
     return result

@@ -1,7 +1,5 @@
 """Starlark's builtins, each in terms of the Python agent API. Unknown options are ignored."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses
@@ -120,7 +118,7 @@ async def http(url: str, *, method: str = "GET", body: Any = None, **options: An
     )
     try:
         content = response.json()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         content = response.text
     return {"status": response.status, "headers": dict(response.headers), "body": content}
 

@@ -8,8 +8,6 @@ again, with each builtin answered from memory so that nothing happens twice. Thi
 noted at the last stop before it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

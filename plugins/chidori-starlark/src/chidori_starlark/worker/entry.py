@@ -1,7 +1,5 @@
 """Presents a Starlark program to the worker as a Python agent."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import chidori

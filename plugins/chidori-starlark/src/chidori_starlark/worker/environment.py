@@ -1,7 +1,5 @@
 """The variables in CHIDORI_AGENT_ENV."""
 
-from __future__ import annotations
-
 import json
 import os
 

@@ -1,7 +1,5 @@
 """Evaluates one run's Starlark files, and turns their calls and failures into Python's."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools
@@ -12,7 +10,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import starlark
 
@@ -23,8 +21,6 @@ from chidori_starlark.reports import Frame, read_report, read_stack
 from chidori_starlark.worker import bridge, rewriting
 from chidori_starlark.worker.catching import Caught, Evaluation
 from chidori_starlark.worker.steps import StepCounter
-
-T = TypeVar("T")
 
 _PRELUDE, _STOPPABLE = (
     (importlib.resources.files(__package__) / name).read_text()
@@ -121,7 +117,7 @@ class Interpreter:
         starlark.eval_with(self._options, module, starlark.parse(file, text, _DIALECT), _GLOBALS)
         return module.freeze()
 
-    def _evaluate(self, start: Callable[[], T]) -> T:
+    def _evaluate[T](self, start: Callable[[], T]) -> T:
         self._evaluations.append(evaluation := Evaluation())
         try:
             while True:

@@ -7,8 +7,6 @@ call and assignment. So `xs.append(f(x) + 1)` becomes, without its stops:
     t1 = xs.append; t2 = f(x); t3 = t2 + 1; t4 = t1(t3)
 """
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import itertools

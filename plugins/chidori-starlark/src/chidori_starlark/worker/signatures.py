@@ -1,7 +1,5 @@
 """Gives a Python function the parameters of a Starlark one, for the agent API to check."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 from inspect import Parameter, Signature

@@ -1,7 +1,5 @@
 """The step limit. It counts work, not time, so a replay stops where the run did."""
 
-from __future__ import annotations
-
 import os
 
 _DEFAULT_LIMIT = 100_000_000

@@ -1,7 +1,5 @@
 """What a store promises beside that, if it has a `Cluster`."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import signal

@@ -1,7 +1,5 @@
 """What the contract's tests stand on: one empty storage, opened as by several processes."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

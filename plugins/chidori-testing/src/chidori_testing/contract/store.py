@@ -1,7 +1,5 @@
 """What `Store` and `Lease` promise."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import time
