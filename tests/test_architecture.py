@@ -29,6 +29,7 @@ LAYERS = {
     "capture": "api worker",
     "settings": "",
     "typed_json": "",
+    "content_coding": "",
     "hookspecs": "",
     "plugins": "hookspecs",
     "journal": "",

@@ -1,5 +1,6 @@
 """Everything that a plugin may import, beside `chidori` itself."""
 
+from chidori.content_coding import ContentDecoder
 from chidori.hookspecs import hookimpl, hookspec
 from chidori.host import (
     Answer,
@@ -70,6 +71,7 @@ __all__ = [
     "Channel",
     "Child",
     "Cluster",
+    "ContentDecoder",
     "Copy",
     "Decision",
     "Delivery",

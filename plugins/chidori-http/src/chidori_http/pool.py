@@ -76,6 +76,7 @@ def _new_session(**connections: Any) -> aiohttp.ClientSession:
         skip_auto_headers=["content-type"],
         # One deadline covers a call's redirects too, so it is set around them.
         timeout=aiohttp.ClientTimeout(),
+        auto_decompress=False,
         max_line_size=_MAX_HEADER_BYTES,
         max_field_size=_MAX_HEADER_BYTES,
     )

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 import aiohttp
 
 from chidori import FetchError
+from chidori.plugin import ContentDecoder
 from chidori_http.arguments import LARGEST_MAX_BYTES
 from chidori_http.request import Request
 
@@ -32,12 +33,17 @@ async def read_body(response: aiohttp.ClientResponse, request: Request) -> str |
 async def read_pieces(response: aiohttp.ClientResponse, request: Request) -> AsyncGenerator[bytes]:
     if _announced_length(response) > request.max_bytes:
         raise _too_large(request)
-    length = 0
-    # aiohttp decompresses a bounded piece at a time, as it is read.
-    async for piece in response.content.iter_any():
-        if (length := length + len(piece)) > request.max_bytes:
-            raise _too_large(request)
-        yield piece
+    length, decoder = 0, ContentDecoder.of(response.headers.get("content-encoding", ""))
+    try:
+        async for content in response.content.iter_any():
+            for piece in decoder.feed(content) if decoder else (content,):
+                if (length := length + len(piece)) > request.max_bytes:
+                    raise _too_large(request)
+                yield piece
+        if decoder:
+            decoder.finish()
+    except ValueError as error:
+        raise aiohttp.ClientPayloadError from error
 
 
 def body_value(content: bytes | bytearray) -> str | bytes:
