@@ -1,4 +1,5 @@
 import socket
+from urllib.parse import quote
 
 import pytest
 
@@ -43,6 +44,27 @@ def test_a_server_with_keys_admits_only_them_and_keeps_them_out_of_the_store(age
         assert server.post("/events", body="x" * 1001).status == 413
         assert len(server.get("/sessions").json["sessions"]) == 2
         assert "GET /events 200" in server.log
+
+
+def test_a_key_anywhere_in_a_request_is_not_kept_and_can_be_withdrawn(agents):
+    keys = ("old+key/0123456789", "new+key/0123456789")
+    env, headers = {"CHIDORI_API_KEY": ",".join(keys)}, {"Authorization": f"Bearer {keys[1]}"}
+    with Server(agents, "agent.py", "-v", env=env, headers=headers) as server:
+        for key in keys:
+            escaped = quote(key, safe="")
+            assert server.post(f"/a/{key}/{escaped}?k={key}&{key}", {key: key}).status == 200
+            assert server.post("/a", body=f"token={escaped}").status == 200
+            server.create("echo.py", {"value": key})
+        paused = server.post("/a", {"ask": "Sure?", "note": " ".join(keys)}).json
+        assert server.stop() == 0
+        assert b"0123456789" not in agents.stored_bytes()
+        assert "0123456789" not in server.log
+
+        server.env = {"CHIDORI_API_KEY": keys[1]}
+        resumed = server.start().post(f"/sessions/{paused['id']}/resume", {"response": "yes"})
+        assert resumed.json["output"] == "yes"
+        withdrawn, kept = resumed.json["input"]["event"]["body"]["note"].split()
+        assert (withdrawn[:10], kept) == ("__redacted", keys[1])
 
 
 @pytest.mark.parametrize(

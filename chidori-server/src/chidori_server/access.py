@@ -3,12 +3,15 @@
 import functools
 import hmac
 import ipaddress
+from urllib.parse import unquote
 
 from aiohttp import hdrs, web
 
 import chidori
 from chidori.plugin import Settings
 from chidori_server.responses import Refusal
+
+REDACTED = "[redacted by chidori]"
 
 
 class Access:
@@ -42,6 +45,15 @@ class Access:
             raise Refusal(
                 403, f"Pages from {origin!r} may not call this server. See CHIDORI_CORS_ORIGINS."
             )
+
+    def holds_key(self, text: str) -> bool:
+        # In a query, a key's own plus signs are read as spaces.
+        return any(key in text or key in text.replace(" ", "+") for key in self.keys)
+
+    def path_for_log(self, request: web.BaseRequest) -> str:
+        """Leave out the query, which may hold a credential, and a path that holds a key."""
+        path = request.rel_url.raw_path
+        return REDACTED if self.holds_key(path) or self.holds_key(unquote(path)) else path
 
     def _has_key(self, authorization: str) -> bool:
         scheme, _, token = authorization.partition(" ")

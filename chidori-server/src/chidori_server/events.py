@@ -10,12 +10,11 @@ from typing import Any
 from aiohttp import web
 
 from chidori_server import bodies
+from chidori_server.access import REDACTED
 from chidori_server.responses import Refusal, json_response
 from chidori_server.served import RUN_ID, SERVED
 from chidori_server.starting import RUN_ID_HEADER, accepted, id_for_key, start_once, trace_context
 from chidori_server.views import ordinary, recorded_view
-
-REDACTED = "[redacted by chidori]"
 
 _CREDENTIALS = ("authorization", "proxy-authorization", "cookie")
 _PROBES = re.compile(r"/(favicon\.ico\Z|robots\.txt\Z|apple-touch-icon|\.well-known/)")
@@ -73,7 +72,7 @@ def redacted_headers(request: web.Request) -> dict[str, str]:
 
 
 def _unless_key(request: web.Request, value: str) -> str:
-    return REDACTED if any(key in value for key in request.app[SERVED].access.keys) else value
+    return REDACTED if request.app[SERVED].access.holds_key(value) else value
 
 
 async def _event_of(request: web.Request) -> dict[str, Any]:
@@ -81,7 +80,10 @@ async def _event_of(request: web.Request) -> dict[str, Any]:
         "method": request.method,
         "path": request.path,
         "headers": redacted_headers(request),
-        "query": {name: _unless_key(request, value) for name, value in request.query.items()},
+        "query": {
+            _unless_key(request, name): _unless_key(request, value)
+            for name, value in request.query.items()
+        },
         "body": bodies.json_or_text(await request.read()),
     }
 

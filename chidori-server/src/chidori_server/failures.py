@@ -60,7 +60,8 @@ def _refusal_for(request: web.Request, error: Exception) -> Refusal:
         return Refusal(503, "The store is unavailable. Try again.", _RETRY_SOON)
     if type(error) in _STATUSES:
         return Refusal(_STATUSES[type(error)], str(error))
-    log, asked = logging.getLogger("chidori.serve"), f"{request.method} {request.rel_url.raw_path}"
+    log = logging.getLogger("chidori.serve")
+    asked = f"{request.method} {request.app[SERVED].access.path_for_log(request)}"
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         log.error("%s failed: %s. Raise `ulimit -n`.", asked, error.strerror)
         return Refusal(503, "The server has too many files open. Try again.", _RETRY_SOON)

@@ -88,8 +88,11 @@ async def serve(options: Options) -> None:
         runner = web.AppRunner(
             build_app(served, application),
             access_log=_log if options.verbose else None,
-            access_log_class=_RequestLog,
+            access_log_class=_request_log(access),
             shutdown_timeout=0.5,
+            # This runs from a connection's start, or its last response, until a whole head is in.
+            keepalive_timeout=read_seconds,
+            auto_decompress=False,
         )
         await runner.setup()
         connections.push_async_callback(runner.cleanup)
@@ -119,12 +122,13 @@ async def serve(options: Options) -> None:
             served.feeds.close()
 
 
-class _RequestLog(AbstractAccessLogger):
-    """Leaves out the query, which may hold a credential."""
+def _request_log(access: Access) -> type[AbstractAccessLogger]:
+    class RequestLog(AbstractAccessLogger):
+        def log(self, request: web.BaseRequest, response: web.StreamResponse, time: float) -> None:
+            path = access.path_for_log(request)
+            self.logger.info("%s %s %s %.0f ms", request.method, path, response.status, time * 1000)
 
-    def log(self, request: web.BaseRequest, response: web.StreamResponse, time: float) -> None:
-        path = request.rel_url.raw_path
-        self.logger.info("%s %s %s %.0f ms", request.method, path, response.status, time * 1000)
+    return RequestLog
 
 
 def _is_the_servers_fault(record: logging.LogRecord) -> bool:

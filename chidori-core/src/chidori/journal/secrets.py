@@ -10,6 +10,7 @@ There are three kinds.
 
 import base64
 import contextlib
+import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -28,6 +29,7 @@ from chidori.wire.values import canonical
 MASK = "[redacted by chidori]"
 
 _SECRET_VARIABLE = re.compile(r"(?i)(KEYS?|TOKEN|SECRET|PASSWORD|PASSWD|_PASS|CREDENTIALS?)$")
+_SERVER_KEYS = "CHIDORI_API_KEY"
 _URL_PASSWORD = re.compile(r"(?<=://)[^/?#@\s:]*:([^/?#\s]+)@")
 _PLACEHOLDER = re.compile(rb"__redacted_\w+?__")
 _SPELLINGS: dict[str, Callable[[str], str]] = {
@@ -50,7 +52,8 @@ def find_secrets(variables: Mapping[str, str | None], origin: str = "") -> dict[
     found = {}
     for name, value in variables.items():
         value = (value or "").strip()
-        for inner, secret in _secret_members(value).items():
+        members = _server_keys(value) if name == _SERVER_KEYS else _secret_members(value)
+        for inner, secret in members.items():
             found[f"{inner}#{name}@{origin}" if origin else f"{inner}#{name}"] = secret
         if "://" in value and (password := _URL_PASSWORD.search(value)):
             name, value = f"{name}#password", password[1]
@@ -59,6 +62,12 @@ def find_secrets(variables: Mapping[str, str | None], origin: str = "") -> dict[
         if _is_long(value):
             found[f"{name}@{origin}" if origin else name] = value
     return found
+
+
+def _server_keys(value: str) -> dict[str, str]:
+    """Each is named by its digest, so a client's withdrawn key never comes back as another's."""
+    keys = filter(_is_long, map(str.strip, value.split(",")))
+    return {f"API_KEY_{hashlib.sha256(key.encode()).hexdigest()[:8]}": key for key in keys}
 
 
 def _secret_members(value: str) -> dict[str, str]:
@@ -185,7 +194,7 @@ class Redactor:
                 secret = _SPELLINGS[how](self._secrets[name])
                 text = _replace(get_at(restored, path), path, _placeholder(name), secret)
                 set_at(restored, path, text)
-            elif required:
+            elif required and not variable.endswith(f"#{_SERVER_KEYS}"):
                 place = file or "the environment"
                 raise ConfigError(
                     f"This run used {variable.partition('#')[0]}, whose value is not kept in the "

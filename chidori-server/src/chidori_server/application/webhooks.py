@@ -7,9 +7,10 @@ from aiohttp import web
 from chidori import Engine, RunNotFound
 from chidori_agents import Registry
 from chidori_server import bodies
+from chidori_server.access import REDACTED
 from chidori_server.application.manifest import Route
 from chidori_server.application.signatures import BadSignature, Verifier
-from chidori_server.events import REDACTED, answer_event, redacted_headers
+from chidori_server.events import answer_event, redacted_headers
 from chidori_server.responses import Refusal, json_response
 
 
