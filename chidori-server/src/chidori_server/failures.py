@@ -6,6 +6,7 @@ import logging
 from aiohttp import web
 
 import chidori
+from chidori_server.receiving import Stalled
 from chidori_server.responses import Refusal, json_response
 from chidori_server.served import RUN_ID, SERVED
 from chidori_server.starting import RUN_ID_HEADER
@@ -47,6 +48,9 @@ def _refusal_for(request: web.Request, error: Exception) -> Refusal:
     if isinstance(error, web.HTTPRequestEntityTooLarge):
         limit = request.client_max_size
         return Refusal(413, f"The body is over {limit} bytes. See CHIDORI_MAX_BODY_BYTES.")
+    if isinstance(error, Stalled):
+        reason = "The body stopped arriving. Send it again, or see CHIDORI_READ_TIMEOUT_MS."
+        return Refusal(408, reason, {"Connection": "close"})
     if isinstance(error, web.RequestPayloadError | ConnectionResetError):
         return Refusal(400, "The body is cut short, or not in the encoding that it names.")
     if isinstance(error, chidori.RunNotFound) and "session" in request.match_info:

@@ -81,9 +81,18 @@ async def serve(options: Options) -> None:
         application = load_application(options.manifest, folder, engine)
         strict = options.strict_routes or settings.get("CHIDORI_SERVE_ROUTES") == "strict"
         keep_alive = max(0.01, settings.number("CHIDORI_KEEP_ALIVE_MS", 15_000) / 1000)
+        read_seconds = max(0.01, settings.number("CHIDORI_READ_TIMEOUT_MS", 75_000) / 1000)
         outages = Outages(cluster) if (cluster := engine.services.store.cluster) else None
         served = Served(
-            engine, agent, access, strict, acquire_timeout_ms, keep_alive, Metrics(engine), outages
+            engine,
+            agent,
+            access,
+            strict,
+            acquire_timeout_ms,
+            keep_alive,
+            read_seconds,
+            Metrics(engine),
+            outages,
         )
         runner = web.AppRunner(
             build_app(served, application),

@@ -4,13 +4,14 @@ import functools
 import time
 from importlib.resources import files
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
 from chidori_server import creating, detached, hookspecs, inspecting, monitoring, steering, streams
 from chidori_server.application import Application
 from chidori_server.events import answer_unclaimed
 from chidori_server.failures import failure_response, stopping
+from chidori_server.receiving import StallWatch, decompress
 from chidori_server.responses import json_response
 from chidori_server.served import SERVED, Served
 
@@ -82,6 +83,8 @@ def _gate(served: Served, signed_paths: frozenset[str]) -> Middleware:
         access.check(request, public=route in _PUBLIC, signed=route in signed_paths)
         if served.draining:
             raise stopping()
+        if hdrs.CONTENT_ENCODING in request.headers and route not in _PUBLIC:
+            await decompress(request)
         if isinstance(request.match_info.http_exception, web.HTTPNotFound):
             handler = answer_unclaimed
         if served.outages is None or route in _MONITORING:
@@ -93,6 +96,8 @@ def _gate(served: Served, signed_paths: frozenset[str]) -> Middleware:
         began, resource = time.monotonic(), request.match_info.route.resource
         # Exemptions go by the route that matched, as another spelling of its path is an event.
         route = resource.canonical if resource else "other"
+        body = request.content
+        watch = None if body.is_eof() else StallWatch(body, served.read_seconds)
         try:
             response = await admit(request, handler, route)
         except web.HTTPException as answer:
@@ -101,6 +106,9 @@ def _gate(served: Served, signed_paths: frozenset[str]) -> Middleware:
             response = failure_response(request, answer)
         except Exception as error:
             response = failure_response(request, error)
+        finally:
+            if watch is not None:
+                watch.cancel()
         served.metrics.count_request(route, response.status, time.monotonic() - began)
         served.sweeper.note_request()
         return response

@@ -24,6 +24,7 @@ class Served:
     strict_routes: bool
     acquire_timeout_ms: int
     keep_alive_seconds: float
+    read_seconds: float
     metrics: Metrics
     outages: Outages | None
     """Only a cluster's store has them."""
