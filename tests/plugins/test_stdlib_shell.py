@@ -1,6 +1,8 @@
 """The shell call runs only what is allowed, and only once."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -92,6 +94,16 @@ async def test_a_timeout_kills_the_commands_children_too(project):
     assert (result["exit_code"], result["timed_out"]) == (-1, True)
     state = ["ps", "-o", "stat=", "-p", str(int(result["stdout"]))]
     await eventually(lambda: subprocess.run(state, capture_output=True).stdout[:1] in (b"", b"Z"))
+
+
+async def test_a_command_that_exits_returns_and_leaves_its_background_child_running(project):
+    script = "sleep 30 & echo $! >&2; seq 50000; exit 3"
+
+    [result] = await do(project, "sh", ["sh", ["-c", script], {"timeout": 10}])
+
+    assert (result["exit_code"], result["timed_out"]) == (3, False)
+    assert result["stdout"].split() == [str(n + 1) for n in range(50000)]
+    os.kill(int(result["stderr"]), signal.SIGKILL)  # Raises if it has gone.
 
 
 async def test_output_beyond_the_limit_is_dropped_and_flagged(project):

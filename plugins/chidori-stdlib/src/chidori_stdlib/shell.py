@@ -21,27 +21,32 @@ MAX_OUTPUT_BYTES = 1_000_000
 """Of each stream."""
 
 _DRAIN_SECONDS = 1
-"""After a kill. A process that has left the group may hold the pipes open for ever."""
+"""After the command's end. A process that it leaves behind may hold the pipes open for ever."""
 
 
 class Output(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self.streams = {1: bytearray(), 2: bytearray()}
         self.truncated = False
-        self._ended = asyncio.Event()
+        self.exited = asyncio.Event()
+        self.closed = asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         room = MAX_OUTPUT_BYTES - len(self.streams[fd])
         self.streams[fd] += data[:room]
         self.truncated |= len(data) > room
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._ended.set()
+    def process_exited(self) -> None:
+        self.exited.set()
 
-    async def ends_within(self, seconds: float) -> bool:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._ended.wait(), seconds)
-        return self._ended.is_set()
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+
+async def _within(seconds: float, event: asyncio.Event) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()
 
 
 def _word(what: str, value: Any) -> str:
@@ -131,12 +136,12 @@ async def _perform(call: Call) -> dict[str, Any]:
     ended = False
     with contextlib.closing(process):
         try:
-            ended = await output.ends_within(seconds)
+            ended = await _within(seconds, output.exited)
         finally:
             if not ended:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.get_pid(), signal.SIGKILL)
-                await output.ends_within(_DRAIN_SECONDS)
+            await _within(_DRAIN_SECONDS, output.closed)
     code = process.get_returncode() or 0
     return {
         "stdout": output.streams[1].decode(errors="replace"),
