@@ -194,3 +194,19 @@ def test_an_edit_of_a_signal_that_is_not_one_says_what_to_write(project):
 
     assert edited.stdout == "7\n"
     assert 'such as {"name": "review", "payload": true}' in slip.stderr
+
+
+async def test_an_edited_answer_is_held_to_its_question_as_a_persons_is(project):
+    project.agent("""
+        @chidori.agent
+        async def main():
+            return await chidori.input("Send?", choices=["yes", "no", "2"], default="no")
+    """)
+    parent = await project.run()
+
+    async with project.open() as engine:
+        for edit, answer in [(" YES", "yes"), ("", "no"), (2, "2")]:
+            assert await (await engine.fork(parent.id, 1, result=edit)).result() == answer
+    refused = project.cli("fork", parent.id, 1, "--result", "maybe", code=1)
+
+    assert "'maybe' is not a choice. Use one of: yes, no, 2." in refused.stderr

@@ -18,7 +18,7 @@ from chidori.engine.hub.roster import Roster
 from chidori.engine.inspector import AgentPath, Inspector
 from chidori.engine.reading.archive import RUN_ID
 from chidori.engine.reading.recording import Letter, Recording
-from chidori.engine.reading.views import RunSummary
+from chidori.engine.reading.views import RunSummary, checked_result
 from chidori.engine.replaying.programs import Programs, SourceChoice, folder_of
 from chidori.engine.run import Run
 from chidori.errors import (
@@ -249,7 +249,9 @@ class Engine(Inspector):
             raise UsageError("A fork edits either a call's result, or a prompt's text or model.")
         if agent is None and "source" not in parent.terms:
             raise UsageError("A checkpoint holds no code. Say which agent the fork should run.")
-        edit = {"args": pack(args)} if args else {"value": pack(result)}
+        edit = (
+            {"args": pack(args)} if args else {"value": checked_result(parent, seq, pack(result))}
+        )
         start = self._start_entry(str(uuid.uuid4()), None)
         start |= (
             {} if "posture" in parent.terms else {"posture": self._posture.for_new_run.to_json()}

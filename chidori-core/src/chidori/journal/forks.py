@@ -103,7 +103,7 @@ def _as_result(call: RecordedCall, value: Any) -> Entry:
             "stopReason": "tool_use" if reply.get("toolCalls") else "end_turn",
             "digest": digest,
         }
-    elif function in ("prompt", "input"):
+    elif function == "prompt":
         value = _text(value)
     return {"value": value}
 

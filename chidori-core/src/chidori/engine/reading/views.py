@@ -7,14 +7,14 @@ import attrs
 import orjson
 
 from chidori.host.family import Child
-from chidori.host.people import DECISIONS, Question
+from chidori.host.people import DECISIONS, Answer, Question
 from chidori.journal.history import History
 from chidori.journal.records import timestamp
 from chidori.journal.secrets import Redactor
 from chidori.journal.state import RecordedCall, RecordedScope
 from chidori.journal.totals import Row, Totals
 from chidori.wire.messages import SIGNAL_WAITS, failure_text
-from chidori.wire.values import json_text, plain, unpack
+from chidori.wire.values import json_text, pack, plain, unpack
 
 Status = Literal[
     "running",
@@ -120,14 +120,28 @@ def question_of(history: History, call: RecordedCall) -> Question:
     entry = plain(call.question)
     kind = entry["kind"]
     if kind == "input":
-        shown = plain(call.entry["args"])
-        fields = {name: shown.get(name) for name in ("default", "details")}
-        prompt, choices = shown.get("prompt", ""), tuple(shown.get("choices", ()))
-    else:
-        fields = {name: entry.get(name) for name in ("target", "args", "reason", "details")}
-        prompt = _PROMPTS["what_if" if "what_if" in entry else kind].format(target=entry["target"])
-        choices = tuple(c for c in DECISIONS[kind] if c != "reuse" or entry.get("reusable"))
+        return _input_question(history, call, entry["id"])
+    fields = {name: entry.get(name) for name in ("target", "args", "reason", "details")}
+    prompt = _PROMPTS["what_if" if "what_if" in entry else kind].format(target=entry["target"])
+    choices = tuple(c for c in DECISIONS[kind] if c != "reuse" or entry.get("reusable"))
     return Question(entry["id"], history.start["id"], kind, call.seq, prompt, choices, **fields)
+
+
+def _input_question(history: History, call: RecordedCall, id: str) -> Question:
+    shown = plain(call.entry["args"])
+    fields = {name: shown.get(name) for name in ("default", "details")}
+    prompt, choices = shown.get("prompt", ""), tuple(shown.get("choices") or ())
+    return Question(id, history.start["id"], "input", call.seq, prompt, choices, **fields)
+
+
+def checked_result(history: History, seq: int, packed: Any) -> Any:
+    """Return an edited result. For an input, it is held to the question as a person's answer is."""
+    call = history.calls.get(seq)
+    if call is None or call.entry["function"] != "input":
+        return packed
+    text = unpack(packed)
+    answer = Answer(text if isinstance(text, str) else json_text(plain(packed)))
+    return pack(_input_question(history, call, "").check(answer).text)
 
 
 def child_of(history: History, scope: RecordedScope, redactor: Redactor) -> Child:
