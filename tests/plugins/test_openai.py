@@ -321,3 +321,46 @@ async def test_openrouter_picks_a_model_and_caches_only_for_claude(project, serv
     assert [message["content"][0]["cache_control"] for message in hour["messages"]] == [
         {"type": "ephemeral", "ttl": "1h"}
     ] * 2
+
+
+@pytest.mark.parametrize(
+    ("model", "cache", "dollars_per_million"),
+    [
+        ("anthropic/claude-sonnet-4.5", "5m", 3.75),
+        ("anthropic/claude-sonnet-4.5", "1h", 6),  # Its public rates have none for an hour.
+        ("anthropic/claude-sonnet-5.6", "1h", 4),
+    ],
+)
+async def test_a_cache_write_through_openrouter_is_priced_by_the_lifetime_asked_for(
+    project, server, model, cache, dollars_per_million
+):
+    use_only(project, server.env("openrouter"))
+    server.script(Reply("Hi.", input_tokens=0, output_tokens=0, cache_write=1000))
+
+    view = await project.run({"prompts": [{"model": model, "cache": cache}]})
+
+    assert view.cost == pytest.approx(dollars_per_million / 1000)
+
+
+async def test_a_captured_request_with_both_lifetimes_shares_its_writes_by_length(project, server):
+    use_only(project, server.env("openrouter"))
+    server.script(Reply("Hi.", cache_read=1000, cache_write=3000))
+    project.agent("""
+        import json, os, urllib.request
+
+        def part(length, ttl):
+            return {"type": "text", "text": "x" * length, "cache_control": {"type": "ephemeral", "ttl": ttl}}
+
+        @chidori.agent
+        def main():
+            content = [part(30_000, "1h"), part(10_000, "5m"), {"type": "text", "text": "y" * 9000}]
+            body = {"model": "anthropic/claude-sonnet-4.5", "messages": [{"role": "user", "content": content}]}
+            headers = {"Authorization": f"Bearer {os.environ['OPENROUTER_API_KEY']}"}
+            url = os.environ["OPENROUTER_BASE_URL"] + "/chat/completions"
+            urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
+    """)
+
+    await project.run()
+
+    (record,) = await project.records()
+    assert record["token_usage"]["cache_creation_1h"] == pytest.approx(2000, abs=10)

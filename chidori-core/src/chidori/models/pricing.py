@@ -66,28 +66,40 @@ class Pricing:
         """Return the cost of one request in US dollars, or None if the model has no known rate."""
         if (configured := self._configured_cost(model, usage)) is not None:
             return configured
-        import genai_prices
-
         fresh, output, read, written, for_an_hour = _counts(usage)
-        counted = genai_prices.Usage(
-            input_tokens=fresh + read + written,
-            cache_read_tokens=read,
-            cache_write_tokens=written,
-            cache_write_1h_tokens=for_an_hour,
-            output_tokens=output,
-        )
-        # A name such as "openai/gpt-4o" is OpenRouter's.
-        provider = "openrouter" if "/" in model else None
-        if model.startswith("text-embedding-"):
-            provider = "openai"  # The library cannot tell by this name alone.
         try:
-            return float(genai_prices.calc_price(counted, model, provider_id=provider).total_price)
+            listed = _listed_price(model, fresh, output, read, written, for_an_hour)
         except LookupError:
             return None
+        if not for_an_hour or getattr(listed.model_price, "cache_write_1h_mtok", None) is not None:
+            return float(listed.total_price)
+        # With no rate for an hour, those writes were priced at Claude's 1.25 times input, where
+        # they cost twice it. So the surcharge over plain input is four times what was counted.
+        plain = _listed_price(model, fresh + for_an_hour, output, read, written - for_an_hour, 0)
+        return float(plain.total_price + 4 * (listed.total_price - plain.total_price))
 
     async def close(self) -> None:
         if self._loading is not None:
             await self._loading
+
+
+def _listed_price(
+    model: str, fresh: int, output: int, read: int, written: int, for_an_hour: int
+) -> Any:
+    import genai_prices
+
+    counted = genai_prices.Usage(
+        input_tokens=fresh + read + written,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=for_an_hour,
+        output_tokens=output,
+    )
+    # A name such as "openai/gpt-4o" is OpenRouter's.
+    provider = "openrouter" if "/" in model else None
+    if model.startswith("text-embedding-"):
+        provider = "openai"  # The library cannot tell by this name alone.
+    return genai_prices.calc_price(counted, model, provider_id=provider)
 
 
 def _counts(usage: Mapping[str, int]) -> list[int]:

@@ -14,6 +14,7 @@ from chidori_http.streaming import (
     Failure,
     OutputFormat,
     StructuredOutput,
+    with_hour_writes,
 )
 from chidori_openai.chat import requests as chat
 from chidori_openai.chat.replies import CompletionParser
@@ -74,7 +75,8 @@ class _ChatCompletions(Provider):
         body = chat.request_body(request, output, habits)
         new_parser = functools.partial(CompletionParser, self.name, request.model)
         try:
-            return await self._endpoint.complete(_CHAT_PATH, body, new_parser, stream)
+            reply = await self._endpoint.complete(_CHAT_PATH, body, new_parser, stream)
+            return reply._replace(usage=with_hour_writes(reply.usage, body))
         except ModelError as error:
             if "/v1/responses" in str(error):
                 raise ModelError(

@@ -8,7 +8,13 @@ import orjson
 
 from chidori.plugin import Usage
 from chidori_http.request import Request
-from chidori_http.streaming import EventReader, chat_usage, messages_usage, responses_usage
+from chidori_http.streaming import (
+    EventReader,
+    chat_usage,
+    messages_usage,
+    responses_usage,
+    with_hour_writes,
+)
 
 # Each endpoint, and a field that its requests have beside `model`.
 _ENDPOINTS = {
@@ -57,7 +63,7 @@ class Meter:
         self.model: str = call.body["model"]
         self.usage: Usage | None = None
         self.has_ended = False
-        self._path = call.path
+        self._path, self._body = call
         self._show = show
         self._hides_usage = hides_usage
         self._events = EventReader()
@@ -104,3 +110,4 @@ class Meter:
                 self.usage = messages_usage(usage, self.usage or Usage())
             else:
                 self.usage = (responses_usage if self._path == "responses" else chat_usage)(usage)
+                self.usage = with_hour_writes(self.usage, self._body)

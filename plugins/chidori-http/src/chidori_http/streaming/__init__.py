@@ -19,7 +19,12 @@ from chidori_http.streaming.strict_schema import (
 )
 from chidori_http.streaming.structured import OutputFormat, StructuredOutput
 from chidori_http.streaming.turns import alternating, misplaced
-from chidori_http.streaming.usage import chat_usage, messages_usage, responses_usage
+from chidori_http.streaming.usage import (
+    chat_usage,
+    messages_usage,
+    responses_usage,
+    with_hour_writes,
+)
 
 __all__ = [
     "CLAUDE_DIALECT",
@@ -47,4 +52,5 @@ __all__ = [
     "responses_usage",
     "strict_schema",
     "tool_input",
+    "with_hour_writes",
 ]
