@@ -69,6 +69,23 @@ def test_a_reader_on_another_replica_does_not_disturb_a_run_with_deep_values(rep
     assert frames[-1].data["output"] == frames[-2].data["result"]
 
 
+def test_live_means_streamed_by_the_replica_that_is_asked_or_executing_on_any(replicas):
+    streaming, other = replicas.servers
+    order = {"agent": "listen.py", "input": {"names": ["go"]}}
+    for asked, status, active in [(streaming, "delivered_live", True), (other, "queued", False)]:
+        with streaming.stream("/sessions/stream", order) as stream:
+            path = f"/sessions/{until(stream, 'paused')[-1].data['id']}"
+            assert asked.post(f"{path}/signal", {"name": "unheard"}).json["status"] == status
+            assert asked.post(f"{path}/cancel").json["active"] is active
+            assert list(stream)[-1].data["status"] == "cancelled"
+
+    order = {"agent": "held.py", "input": {"until": "never"}}
+    session = streaming.post("/sessions", order, headers={"Prefer": "respond-async"}).json
+    wait_until(lambda: "holding for never" in replicas.project.tally())
+    assert other.post(f"/sessions/{session['id']}/cancel").json["active"] is True
+    replicas.project.write("never", "")
+
+
 def test_a_name_that_postgresql_cannot_hold_is_just_unknown(replicas):
     assert replicas.get("/agents/detached/a%00b").status == 404
     assert replicas.post("/agents/detached/a%00b/send", {"name": "hello"}).status == 404

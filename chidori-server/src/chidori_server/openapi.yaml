@@ -197,7 +197,11 @@ paths:
                   - $ref: "#/components/schemas/Session"
                   - required: [id, status, name, delivery_seq]
                     properties:
-                      status: {enum: [queued, delivered_live, duplicate]}
+                      status:
+                        enum: [queued, delivered_live, duplicate]
+                        description: >-
+                          `delivered_live` if the server that is asked streams the session. The
+                          signal is kept just the same when it is `queued`.
                       delivery_seq: {type: integer}
         default: *error
   /sessions/{session}/cancel:
@@ -216,7 +220,9 @@ paths:
                 required: [id, status, active, attempt_number, reason]
                 properties:
                   status: {enum: [cancelled, failed]}
-                  active: {type: boolean}
+                  active:
+                    type: boolean
+                    description: It was executing on any server, or streamed by the one asked.
                   attempt_number: *integer
                   compensation: {required: [ran]}
         default: *error
