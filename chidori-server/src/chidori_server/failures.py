@@ -6,6 +6,7 @@ import logging
 from aiohttp import web
 
 import chidori
+from chidori_server.receiving import Stalled
 from chidori_server.responses import Refusal, json_response
 from chidori_server.served import RUN_ID, SERVED
 from chidori_server.starting import RUN_ID_HEADER
@@ -47,6 +48,9 @@ def _refusal_for(request: web.Request, error: Exception) -> Refusal:
     if isinstance(error, web.HTTPRequestEntityTooLarge):
         limit = request.client_max_size
         return Refusal(413, f"The body is over {limit} bytes. See CHIDORI_MAX_BODY_BYTES.")
+    if isinstance(error, Stalled):
+        reason = "The body stopped arriving. Send it again, or see CHIDORI_READ_TIMEOUT_MS."
+        return Refusal(408, reason, {"Connection": "close"})
     if isinstance(error, web.RequestPayloadError | ConnectionResetError):
         return Refusal(400, "The body is cut short, or not in the encoding that it names.")
     if isinstance(error, chidori.RunNotFound) and "session" in request.match_info:
@@ -60,7 +64,8 @@ def _refusal_for(request: web.Request, error: Exception) -> Refusal:
         return Refusal(503, "The store is unavailable. Try again.", _RETRY_SOON)
     if type(error) in _STATUSES:
         return Refusal(_STATUSES[type(error)], str(error))
-    log, asked = logging.getLogger("chidori.serve"), f"{request.method} {request.rel_url.raw_path}"
+    log = logging.getLogger("chidori.serve")
+    asked = f"{request.method} {request.app[SERVED].access.path_for_log(request)}"
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         log.error("%s failed: %s. Raise `ulimit -n`.", asked, error.strerror)
         return Refusal(503, "The server has too many files open. Try again.", _RETRY_SOON)
