@@ -149,7 +149,7 @@ def tool(function: Any, /) -> Any:
 
     @functools.wraps(function)
     async def run(*args: Any, **options: Any) -> Any:
-        result = function(*args, **options)
+        result = function(*args, **signature.with_defaults(args, options))
         return await result if inspect.isawaitable(result) else result
 
     return _as_tool(run, signature)

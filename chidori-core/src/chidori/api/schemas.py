@@ -10,12 +10,14 @@ import pathlib
 import types
 import typing
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from chidori.errors import UsageError
+from chidori.worker import constraints, hints
 from chidori.worker.records import fields_of, is_pydantic, is_record
-from chidori.worker.signature import REQUIRED, Signature, declared_hints
-from chidori.worker.typed import is_union, name_of
+from chidori.worker.signature import REQUIRED, Signature
+from chidori.worker.typed import is_union, members_of, name_of
 
 Schema = dict[str, Any]
 
@@ -44,9 +46,8 @@ def describe_tool(signature: Signature) -> dict[str, Any]:
     doc = docstring_parser.parse(inspect.getdoc(signature.annotated) or "")
     notes = {parameter.arg_name: parameter.description for parameter in doc.params}
     builder = _Builder(f"the tool {signature.name}")
-    hints = declared_hints(signature.annotated, include_extras=True) if signature.hints else {}
     parameters = builder.object(
-        {name: hints.get(name, Any) for name in signature.parameters},
+        {name: signature.full_hints.get(name, Any) for name in signature.parameters},
         [name for name, default in signature.parameters.items() if default is REQUIRED],
     )
     for name, schema in parameters["properties"].items():
@@ -69,8 +70,7 @@ class _Builder:
         self._owner = owner
         self._definitions: dict[str, Schema] = {}
         self._open: list[Any] = []
-        self._recursive: set[Any] = set()
-        self._variables: dict[Any, Schema] = {}
+        self._recursive: list[Any] = []
 
     def finish(self, schema: Schema) -> Schema:
         return {**schema, "$defs": self._definitions} if self._definitions else schema
@@ -80,24 +80,32 @@ class _Builder:
         return {"type": "object", "properties": properties, "required": required}
 
     def schema(self, hint: Any) -> Schema:
+        try:
+            return self._schema(hint)
+        except NameError as error:
+            raise UsageError(
+                f"An annotation in {name_of(hint)}, which {self._owner} asks for, cannot be "
+                f"resolved: {hints.unresolved(error)}."
+            ) from None
+
+    def _schema(self, hint: Any) -> Schema:
         origin, args = typing.get_origin(hint), typing.get_args(hint)
         cls = origin or hint
         if origin is typing.Annotated:
-            notes = [note for note in args[1:] if isinstance(note, str)]
-            return self.schema(args[0]) | ({"description": " ".join(notes)} if notes else {})
-        if origin in (typing.Required, typing.NotRequired, typing.Final):
-            return self.schema(args[0])
+            return constraints.describe(self.schema(args[0]), args[1:])
+        if hints.is_alias(hint):
+            return self._named(hint, lambda: self.schema(hints.meaning(hint)))
+        if (meant := hints.meaning(hint)) is not None:
+            return self.schema(meant)
         if origin is typing.Literal:
             return self._choices([getattr(choice, "value", choice) for choice in args])
         if is_union(hint):
-            return {"anyOf": [self.schema(member) for member in args]}
-        if isinstance(hint, typing.TypeVar):
-            return dict(self._variables.get(hint) or self.schema(hint.__bound__ or Any))
+            members = [self.schema(member) for member in members_of(hint)]
+            return {"anyOf": members} if len(members) > 1 else members[0]
         if isinstance(cls, type) and cls in _SCALARS:
             return dict(_SCALARS[cls])
         if not isinstance(cls, type):
-            # A NewType, or an alias made with the `type` statement.
-            if inner := getattr(hint, "__supertype__", None) or getattr(hint, "__value__", None):
+            if inner := getattr(hint, "__supertype__", None):  # A NewType.
                 return self.schema(inner)
         elif issubclass(cls, enum.Enum):
             return self._choices([member.value for member in cls])
@@ -110,13 +118,10 @@ class _Builder:
                 if "$ref" in schema
                 else schema
             )
-        elif is_record(cls) or hasattr(cls, "__required_keys__"):
-            outer = self._variables
-            given = zip(getattr(cls, "__parameters__", ()), map(self.schema, args), strict=False)
-            self._variables = dict(given)
-            schema = self._record(cls)
-            self._variables = outer
-            return schema
+        elif is_record(cls) or hints.is_typed_dict(cls):
+            return self._named(hint, lambda: self._record(hint))
+        elif hints.is_named_tuple(cls):
+            return self._named(hint, lambda: self._named_tuple(hint))
         elif issubclass(cls, collections.abc.Mapping):
             values = self.schema(args[1]) if args else {}
             return {"type": "object", **({"additionalProperties": values} if values else {})}
@@ -140,32 +145,55 @@ class _Builder:
         kinds = {type(value) for value in values}
         return {**(_SCALARS.get(kinds.pop(), {}) if len(kinds) == 1 else {}), "enum": values}
 
-    def _record(self, cls: Any) -> Schema:
-        reference = {"$ref": f"#/$defs/{cls.__name__}"}
-        if cls in self._open:
-            self._recursive.add(cls)
-            return reference
-        hints = typing.get_type_hints(cls, include_extras=True)
-        required = _required_fields(cls, hints)
-        self._open.append(cls)
+    def _named(self, hint: Any, build: Callable[[], Schema]) -> Schema:
+        """Build the schema of a type that may refer to itself."""
+        name = _definition_name(hint)
+        if hint in self._open:
+            self._recursive.append(hint)
+            return {"$ref": f"#/$defs/{name}"}
+        self._open.append(hint)
+        schema = build()
+        self._open.pop()
+        if hint in self._recursive:
+            self._definitions[name] = dict(schema)
+        return schema
+
+    def _named_tuple(self, hint: Any) -> Schema:
+        fields = hints.of_items(hint)
+        return {
+            "type": "array",
+            "description": f"In order: {', '.join(fields)}.",
+            "items": {"anyOf": [self.schema(kind) for kind in dict.fromkeys(fields.values())]},
+            "minItems": len(fields),
+            "maxItems": len(fields),
+        }
+
+    def _record(self, hint: Any) -> Schema:
+        cls = typing.get_origin(hint) or hint
+        fields = hints.of_fields(hint)
+        required = _required_fields(cls) if is_record(cls) else hints.required_keys(hint)
         schema = self.object(
-            {name: hints.get(name, Any) for name in required},
+            {name: fields.get(name, Any) for name in required},
             [name for name, needed in required.items() if needed],
         )
-        self._open.pop()
         for name, default in _defaults(cls).items():
             if name in required and type(default) in (str, int, float, bool, types.NoneType):
                 schema["properties"][name]["default"] = default
-        if cls in self._recursive:
-            self._definitions[cls.__name__] = dict(schema)
+        if not is_record(cls) and (extra := hints.extra_items(cls)) is not Any:
+            schema["additionalProperties"] = extra is not typing.Never and self.schema(extra)
         return schema
+
+
+def _definition_name(hint: Any) -> str:
+    parts = [getattr(hint, "__name__", "of"), *map(_definition_name, typing.get_args(hint))]
+    return "_".join(parts)
 
 
 def _defaults(cls: Any) -> dict[str, Any]:
     return {field.name: field.default for field in fields_of(cls)}
 
 
-def _required_fields(cls: Any, hints: dict[str, Any]) -> dict[str, bool]:
+def _required_fields(cls: Any) -> dict[str, bool]:
     """Return each field that can be set, and whether it must be."""
     if dataclasses.is_dataclass(cls):
         return {
@@ -173,13 +201,6 @@ def _required_fields(cls: Any, hints: dict[str, Any]) -> dict[str, bool]:
             for field in dataclasses.fields(cls)
             if field.init
         }
-    if is_record(cls):
-        import attrs
+    import attrs
 
-        return {f.name: f.default is attrs.NOTHING for f in attrs.fields(cls) if f.init}
-    # With postponed annotations, `__required_keys__` overlooks the two markers.
-    markers = {typing.Required: True, typing.NotRequired: False}
-    return {
-        name: markers.get(typing.get_origin(hint), name in cls.__required_keys__)
-        for name, hint in hints.items()
-    }
+    return {f.name: f.default is attrs.NOTHING for f in attrs.fields(cls) if f.init}

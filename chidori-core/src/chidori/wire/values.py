@@ -6,6 +6,7 @@ the types listed here, so it never imports or runs anything that the data names.
 """
 
 import base64
+import builtins
 import datetime
 import decimal
 import enum
@@ -29,6 +30,8 @@ MAX_LENGTH = 100_000_000
 _SURROGATE = re.compile("([\ud800-\udfff])")
 # JSON leaves these raw, and terminals act on them.
 _TERMINAL_CONTROLS = re.compile("[\x7f-\x9f]")
+
+_FrozenDict = getattr(builtins, "frozendict", dict)  # New in Python 3.15.
 
 Fallback = Callable[[Any], Any]
 
@@ -160,6 +163,8 @@ def json_text(value: Any, *, indent: int | None = None) -> str:
 def _hashable(value: Any) -> Any:
     if isinstance(value, list):
         return tuple(map(_hashable, value))
+    if isinstance(value, dict):
+        return _FrozenDict({key: _hashable(item) for key, item in value.items()})
     return frozenset(value) if isinstance(value, set) else value
 
 

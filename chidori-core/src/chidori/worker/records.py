@@ -1,5 +1,6 @@
 """Takes dataclasses, attrs classes and pydantic models apart, and finds what a rebuilt one lost."""
 
+import builtins
 import collections
 import dataclasses
 import datetime
@@ -9,7 +10,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from chidori.worker.hints import is_sentinel
+
 _SEQUENCES = (list, tuple, collections.deque)
+_MAPPINGS: tuple[Any, ...] = (dict, getattr(builtins, "frozendict", dict))  # New in Python 3.15.
 _SETS = (set, frozenset)
 _PLAIN = (str, int, float, bool, bytes, list, dict)
 
@@ -35,10 +39,16 @@ def simplify(value: Any) -> Any:
     if isinstance(value, _SEQUENCES):
         return list(value)
     if is_record(cls := type(value)):
-        return {f.name: getattr(value, f.name) for f in fields_of(cls) if hasattr(value, f.name)}
+        return {f.name: getattr(value, f.name) for f in fields_of(cls) if _is_set(value, f)}
     if is_pydantic(cls):
         return value.model_dump(mode="json", by_alias=True)
     return value
+
+
+def _is_set(record: Any, field: Any) -> bool:
+    if is_sentinel(field.default) and getattr(record, field.name, None) is field.default:
+        return False
+    return hasattr(record, field.name)
 
 
 def simplify_by_attribute(value: Any) -> Any:
@@ -94,7 +104,7 @@ def loss(
     if cls in (str, int, float):
         # An annotation may convert these, as it does an agent's input.
         changed = cls is type(rebuilt) and value != rebuilt and value == value
-    elif isinstance(value, dict) and isinstance(rebuilt, dict):
+    elif isinstance(value, _MAPPINGS) and isinstance(rebuilt, _MAPPINGS):
         dropped = [key for key in value if key not in rebuilt]
         if dropped and (in_model or len(value) > len(rebuilt)):
             return f"a dict with the key {dropped[0]!r} would not come back as one"

@@ -1,5 +1,6 @@
 """Carries a user's function across a boundary: arguments by name, values by annotation."""
 
+import annotationlib
 import contextlib
 import functools
 import inspect
@@ -11,6 +12,7 @@ from typing import Any
 
 from chidori.errors import InputValidationError, SourceError, UsageError, ValueRefused
 from chidori.wire.values import pack, unpack
+from chidori.worker import constraints, hints
 from chidori.worker.typed import SIMPLE, Converter, Mismatch, name_of, pack_for, remedy_for
 
 # Module globals in which the decorators list what they have marked.
@@ -26,6 +28,9 @@ class Signature:
         self.annotated = function.func if isinstance(function, functools.partial) else function
         """The function that has the annotations and the docstring."""
         self.name: str = name or getattr(function, "__name__", None) or _name_of(self.annotated)
+        self._role = role
+        self._fields: dict[str, Any] = {}
+        """The parameters whose default is written as a `pydantic.Field`."""
         self._bound: Container[str] = ()
         self.parameters: dict[str, Any] = {}
         """Each one's default, or REQUIRED."""
@@ -36,6 +41,11 @@ class Signature:
         # A step takes no arguments, so it may be a builtin that has no signature to read.
         if role != "step" and not self._read_code():
             self._inspect(role)
+        for key, default in self.parameters.items():
+            if default is not REQUIRED and constraints.is_field(default):
+                self._fields[key] = default
+                if default.default_factory is None:
+                    self.parameters[key] = REQUIRED if default.is_required() else default.default
 
     def _read_code(self) -> bool:
         """Each run defines its functions anew, and `inspect` is slow for the ordinary ones."""
@@ -58,7 +68,7 @@ class Signature:
     def _inspect(self, role: str) -> None:
         if isinstance(self.function, functools.partial):
             self._bound = self.function.keywords  # A model must not override these.
-        for key, parameter in inspect.signature(self.function).parameters.items():
+        for key, parameter in _signature(self.function).parameters.items():
             if key in self._bound:
                 continue
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
@@ -77,24 +87,57 @@ class Signature:
     def hints(self) -> dict[str, Any]:
         """Resolved at first use, since an annotation may name a class defined further down."""
         if self._hints is None:
-            try:
-                self._hints = _type_hints(self.annotated)
-            except NameError as error:
-                raise UsageError(
-                    f"An annotation of {self.name} cannot be resolved: {error}. Chidori converts "
-                    "values by annotation, so import that name outside `if TYPE_CHECKING`."
-                ) from None
+            self._hints = self._resolve(extras=False)
         return self._hints
+
+    @functools.cached_property
+    def full_hints(self) -> dict[str, Any]:
+        """As `hints`, with the descriptions and limits that are meant for a model or a person."""
+        found = self._resolve(extras=True)
+        for name, field in self._fields.items():
+            found[name] = typing.Annotated[found.get(name, Any), field]
+        return found
+
+    def _resolve(self, *, extras: bool) -> dict[str, Any]:
+        if (plain := _plain_hints(self.annotated)) is not None:
+            return plain
+        try:
+            return hints.declared(self.annotated, extras=extras)
+        except NameError as error:
+            # Only an annotation that converts something has to be there when the agent runs.
+            found = hints.declared(self.annotated, extras=extras, partly=True)
+            needed = [*self.parameters, *(["return"] if self._role in ("effect", "step") else [])]
+            if all(hints.is_resolved(found.get(name)) for name in needed):
+                return {name: found[name] for name in needed if name in found}
+            raise UsageError(
+                f"An annotation of {self.name} cannot be resolved: {hints.unresolved(error)}."
+            ) from None
+
+    def with_defaults(self, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+        """Return *options* with the defaults that Python would give as `pydantic.Field` objects."""
+        if not self._fields:
+            return options
+        options = dict(options)
+        for name, field in self._fields.items():
+            if name not in options and name not in self._positional[: len(args)]:
+                if field.is_required():
+                    raise TypeError(f"{self.name}(): missing a required argument: {name!r}")
+                options[name] = field.get_default(call_default_factory=True, validated_data=options)
+        return options
 
     def pack_arguments(self, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
         if options or not len(args) == len(self._positional) == len(self.parameters):
             return self._pack_named(args, options)
         packed: dict[str, Any] = {}
         for name in self._positional:
-            packed[name] = self._pack_argument(name, args[len(packed)])
+            value = args[len(packed)]
+            if value is self.parameters[name]:
+                return self._pack_named(args, options)
+            packed[name] = self._pack_argument(name, value)
         return packed
 
     def _pack_named(self, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+        options = self.with_defaults(args, options)
         given = dict(zip(self._positional, args, strict=False)) | options
         if not (
             len(given) == len(args) + len(options)
@@ -102,10 +145,14 @@ class Signature:
             and all(name in given or each is not REQUIRED for name, each in self.parameters.items())
         ):
             try:
-                inspect.signature(self.function).bind(*args, **options)
+                _signature(self.function).bind(*args, **options)
             except TypeError as error:
                 raise TypeError(f"{self.name}(): {error}") from None
-        packed = {name: self._pack_argument(name, value) for name, value in given.items()}
+        packed = {
+            name: self._pack_argument(name, value)
+            for name, value in given.items()
+            if not (value is self.parameters.get(name) and hints.is_sentinel(value))
+        }
         # Defaults are written out so that policy, and a person, see the whole call.
         for name, default in self.parameters.items():
             if name not in packed and default is not REQUIRED:
@@ -138,7 +185,7 @@ class Signature:
                 problems.append(f"{name}: unknown; {self.name} takes {known}")
                 continue
             try:
-                hint = self.hints.get(name, Any)
+                hint = (self.hints if recorded else self.full_hints).get(name, Any)
                 arguments[name] = self._converter.structure(
                     value, hint, parse_text=True, recorded=recorded
                 )
@@ -151,7 +198,7 @@ class Signature:
                 problems.append(f"{name}: missing{kind}")
         if problems:
             raise InputValidationError("\n  ".join(["invalid input:", *problems]))
-        return arguments
+        return self.with_defaults((), arguments)
 
     def pack_result(self, value: Any) -> Any:
         try:
@@ -188,19 +235,19 @@ def _name_of(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _type_hints(function: Any) -> dict[str, Any]:
-    if type(function) is FunctionType and "__no_type_check__" not in function.__dict__:
+def _signature(function: Any) -> inspect.Signature:
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+
+
+def _plain_hints(function: Any) -> dict[str, Any] | None:
+    """Return the annotations if all are plain classes, which have nothing to resolve."""
+    if type(function) is not FunctionType or "__no_type_check__" in function.__dict__:
+        return None
+    try:
         annotations = function.__annotations__
-        if set(map(type, annotations.values())) <= {type}:
-            return annotations.copy()  # Plain classes have nothing to resolve.
-    return declared_hints(function)
-
-
-def declared_hints(function: Any, *, include_extras: bool = False) -> dict[str, Any]:
-    is_object = not (inspect.isroutine(function) or inspect.isclass(function))
-    if is_object and not hasattr(function, "__annotations__"):
-        function = type(function).__call__
-    return typing.get_type_hints(function, include_extras=include_extras)
+    except NameError:
+        return None
+    return annotations.copy() if set(map(type, annotations.values())) <= {type} else None
 
 
 def register(function: Callable[..., Any], table: str, signature: Signature) -> Signature | None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from chidori.errors import ValueRefused
 from chidori.wire.values import pack, unpack
-from chidori.worker import current, records
+from chidori.worker import constraints, current, hints, records
 from chidori.worker.records import is_pydantic, is_record, simplify
 
 if TYPE_CHECKING:
@@ -127,6 +127,8 @@ def _tidy(problem: str) -> str:
 def _explain(error: BaseException, annotation: Any) -> str:
     if isinstance(error, KeyError):
         return "a required field is missing"
+    if isinstance(error, NameError):
+        return hints.unresolved(error)
     if str(error).startswith("Unsupported type") and hasattr(error, "type_"):
         return _unsupported(error.type_)
     return str(error)
@@ -191,7 +193,12 @@ def _scalar(value: Any, annotation: Any) -> Any:
 
 
 def is_union(annotation: Any) -> bool:
-    return typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return isinstance(annotation, types.UnionType)
+
+
+def members_of(union: Any) -> list[Any]:
+    """A sentinel stands for a value that was not given, so no data is ever one."""
+    return [member for member in typing.get_args(union) if not hints.is_sentinel(member)]
 
 
 def _shape(annotation: Any) -> tuple[type, ...] | None:
@@ -221,13 +228,36 @@ def _record_hook(cls: Any, hook: Any, converter: cattrs.Converter, recorded: boo
     return structure if optional or later else hook
 
 
+def _typed_dict_hook(annotation: Any, converter: cattrs.Converter) -> Any:
+    """cattrs knows neither `ReadOnly` nor what a TypedDict says of its other keys."""
+    import cattrs
+
+    fields, required = hints.of_fields(annotation), hints.required_keys(annotation)
+    extra = hints.extra_items(cls := typing.get_origin(annotation) or annotation)
+
+    def structure(data: dict[str, Any], _: Any) -> Any:
+        built, errors = {}, []
+        for key in data | {key: None for key, needed in required.items() if needed}:
+            hint = fields.get(key, extra)
+            try:
+                if hint is typing.Never:
+                    raise ValueError(f"unknown; {cls.__name__} has {', '.join(fields)}")
+                built[key] = converter.structure(data[key], hint)
+            except Exception as error:
+                error.add_note(cattrs.AttributeValidationNote(key, key, hint))
+                errors.append(error)
+        if errors:
+            raise cattrs.ClassValidationError(cls.__name__, errors, cls)
+        return built
+
+    return structure
+
+
 def _stand_in(annotation: Any) -> Any:
     """Return the concrete type to build for an abstract *annotation*, if it is one."""
     cls = typing.get_origin(annotation) or annotation
-    if isinstance(annotation, typing.TypeVar):
-        return annotation.__bound__ or Any
-    if type(annotation).__module__ == "typing_extensions" and hasattr(annotation, "__value__"):
-        return annotation.__value__  # An alias, as the `type` statement makes from Python 3.12.
+    if (meant := hints.meaning(annotation)) is not None:
+        return meant
     if cls in (collections.abc.Iterable, collections.abc.Collection):
         return types.GenericAlias(list, typing.get_args(annotation) or Any)
     if cls in (os.PathLike, pathlib.PurePath):
@@ -243,16 +273,28 @@ def _make_converter(recorded: bool) -> cattrs.Converter:
     converter = cattrs.Converter()
     wrapping: set[Any] = set()
 
-    def checking_shape(annotation: Any) -> Any:
-        # Left to itself, cattrs makes ["a", "b"] of "ab".
+    def container_hook(annotation: Any) -> Any:
+        if hints.is_typed_dict(cls := typing.get_origin(annotation) or annotation):
+            return _typed_dict_hook(annotation, converter)
+        if hints.is_named_tuple(cls):  # cattrs does not resolve its annotations.
+            items: Any = types.GenericAlias(tuple, tuple(hints.of_items(annotation).values()))
+            return lambda value, _: cls(*converter.structure(value, items))
         wrapping.add(annotation)
         try:
             hook = converter.get_structure_hook(annotation, cache_result=False)
         finally:
             wrapping.remove(annotation)
-        shape = _shape(annotation) or ()
-        if is_record(cls := typing.get_origin(annotation) or annotation):
-            hook = _record_hook(cls, hook, converter, recorded)
+        return _record_hook(cls, hook, converter, recorded) if is_record(cls) else hook
+
+    def within_limits(value: Any, annotation: Any) -> Any:
+        built = converter.structure(value, annotation.__origin__)
+        if not recorded:
+            constraints.check(built, annotation.__metadata__)
+        return built
+
+    def checking_shape(annotation: Any) -> Any:
+        # Left to itself, cattrs makes ["a", "b"] of "ab".
+        hook, shape = container_hook(annotation), _shape(annotation) or ()
 
         def structure(value: Any, _: Any) -> Any:
             if not isinstance(value, shape):
@@ -262,7 +304,7 @@ def _make_converter(recorded: bool) -> cattrs.Converter:
         return structure
 
     def best_that_fits(value: Any, union: Any) -> Any:
-        members = [m for m in typing.get_args(union) if m is not types.NoneType or value is None]
+        members = [m for m in members_of(union) if m is not types.NoneType or value is None]
         if type(value) in members and type(value) in SIMPLE:
             return value
         if len(members) == 1:
@@ -299,6 +341,7 @@ def _make_converter(recorded: bool) -> cattrs.Converter:
         lambda t: _stand_in(t) is not None,
         lambda value, t: converter.structure(value, _stand_in(t)),
     )
+    converter.register_structure_hook_func(lambda t: hasattr(t, "__metadata__"), within_limits)
     converter.register_structure_hook_func(is_mixed_union, best_that_fits)
     converter.register_structure_hook_func(
         lambda t: getattr(t, "__origin__", None) is typing.Literal, literal
