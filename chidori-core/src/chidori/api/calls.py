@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Generator, Sequence
+from string.templatelib import Template
 from typing import Any
 
 from chidori.errors import UsageError
@@ -12,7 +13,7 @@ from chidori.wire.messages import ALARM, FOREVER
 from chidori.wire.values import unpack
 from chidori.worker import current
 from chidori.worker.signature import Signature
-from chidori.worker.typed import pack_for
+from chidori.worker.typed import TEMPLATE_REMEDY, pack_for
 
 
 def issue(
@@ -30,8 +31,14 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _refuse_template(what: str, value: Any) -> None:
+    if isinstance(value, Template):
+        raise UsageError(f"{what} is a template string. {TEMPLATE_REMEDY}")
+
+
 def expect(what: str, value: Any, *kinds: type) -> None:
     if not isinstance(value, kinds):
+        _refuse_template(what, value)
         hint = " Is an `await` missing?" if inspect.isawaitable(value) else ""
         raise UsageError(f"{what} must be a {kinds[0].__name__}, not {value!r:.80}.{hint}")
 
@@ -146,6 +153,10 @@ async def step[T](name: str, function: Callable[[], T]) -> T:
         )
     signature = Signature(function, "step", name=f"The step {name!r}")
     run = current.require("chidori.step")
+    if run.project.may_import_lazily:
+        from chidori.worker import versions
+
+        versions.import_for_step(function)
     hints = {}
     if run.spec["versions"]:
         from chidori.worker import versions
@@ -166,6 +177,7 @@ class _Done:
 
 def log(message: str, /, **fields: Any) -> Awaitable[None]:
     """Write a line to the run's journal. Awaiting it is optional."""
+    _refuse_template("The message of chidori.log", message)
     args = given(message=str(message), fields=fields or None)
     if (effect := current.effect.get()) is not None:
         effect.log(pack_for("An argument of chidori.log", args))

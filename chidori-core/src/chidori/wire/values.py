@@ -17,6 +17,7 @@ import re
 import uuid
 import zoneinfo
 from collections.abc import Callable, Mapping
+from string.templatelib import Template
 from typing import Any
 
 import orjson
@@ -111,7 +112,8 @@ def _pack_rare(value: Any, fallback: Fallback | None, depth: int) -> Any:
             return pack(float(value))
     if fallback is not None and (simpler := fallback(value)) is not value:
         return pack(simpler, fallback, depth)
-    raise ValueRefused(f"a {type(value).__qualname__} cannot be written as JSON and read back")
+    kind = "template string" if isinstance(value, Template) else type(value).__qualname__
+    raise ValueRefused(f"a {kind} cannot be written as JSON and read back")
 
 
 def _too_long() -> ValueRefused:

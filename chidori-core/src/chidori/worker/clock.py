@@ -34,6 +34,8 @@ def install() -> None:
     ]:
         _replace_clock(name, read)
         _replace_clock(f"{name}_ns", _in_nanoseconds(read))
+    _replace_named_clocks("clock_gettime", "time", "monotonic")
+    _replace_named_clocks("clock_gettime_ns", "time_ns", "monotonic_ns")
     for name in ("gmtime", "localtime", "ctime"):
         _default_last_argument(name, 0, lambda: time.time())
     _default_last_argument("asctime", 0, lambda: time.localtime())
@@ -70,6 +72,17 @@ def _replace_clock(name: str, read: Callable[[Scheduler], float]) -> None:
     replace_builtin(
         time, name, lambda: real() if current.run is None else read(current.run.scheduler)
     )
+
+
+def _replace_named_clocks(name: str, wall: str, elapsed: str) -> None:
+    real = getattr(time, name)
+
+    def read(clock: int) -> Any:
+        if current.run is None:
+            return real(clock)
+        return getattr(time, wall if clock == time.CLOCK_REALTIME else elapsed)()
+
+    replace_builtin(time, name, read)
 
 
 def _default_last_argument(name: str, given: int, default: Callable[[], Any]) -> None:

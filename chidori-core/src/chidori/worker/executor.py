@@ -21,11 +21,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from chidori.errors import UsageError
 from chidori.wire.messages import Outcome
-from chidori.worker import current, failures, project
+from chidori.worker import current, failures, import_hooks, project
 from chidori.worker.connection import Connection
 from chidori.worker.signature import EFFECTS, Signature
 
@@ -33,10 +33,32 @@ _QUICK_SECONDS = 0.0002
 _BURST_SECONDS = 0.005
 
 
-def serve(descriptor: int, options: dict[str, Any]) -> None:
-    source = project.Project(options["root"], options["entry"], options["files"])
+def _adopt(root: str, entry: str, files: dict[str, str]) -> project.Project:
+    source = project.Project(root, entry, files)
     project.install()
     project.importer.activate(source, {})
+    return source
+
+
+class _Agent(NamedTuple):
+    root: str
+    entry: str
+    files: dict[str, str]
+
+    def send_to_children(self, spawn: Any) -> None:
+        """A child of multiprocessing starts afresh, and must import the functions it is sent."""
+        real = spawn.get_preparation_data
+        spawn.get_preparation_data = lambda name: real(name) | {"chidori": self}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _adopt, tuple(self)
+
+
+def serve(descriptor: int, options: dict[str, Any]) -> None:
+    agent = _Agent(options["root"], options["entry"], options["files"])
+    source = _adopt(*agent)
+    project.exempt_installed_imports()
+    import_hooks.when_imported("multiprocessing.spawn", agent.send_to_children)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     executor = _Executor(source)
     lanes = socket.socket(fileno=descriptor)

@@ -10,13 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from chidori.errors import UnrecordedIO
-from chidori.worker import current
+from chidori.worker import current, import_hooks, reads
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _USE_AN_EFFECT = "Move it into a function marked @chidori.effect, which runs once and is recorded."
 _REMEDIES = {
     "use the network": f"{_USE_AN_EFFECT} For HTTP there is also chidori.fetch.",
     "start a thread": "Start it with `threading`, outside chidori.step, or in a @chidori.effect.",
+    "read a file by descriptor": "Read it with `open` or `pathlib`, which are recorded.",
     "read the terminal": "Use `await chidori.input(...)`, whose answer is recorded.",
 }
 
@@ -38,9 +39,15 @@ def _always(action: str, subject: int | None = 0) -> Callable[[tuple[Any, ...]],
 
 
 def _check_open(args: tuple[Any, ...]) -> None:
-    path, _, flags = args
+    path, mode, flags = args
     if flags & _WRITING and not isinstance(path, int) and path != os.devnull:
         raise refusal("write a file", os.fspath(path))
+    # Only `os.open` gives no mode.
+    if mode is None and reads.data_file(path) is not None:
+        with current.outside():
+            is_file = os.path.isfile(path)
+        if is_file:
+            raise refusal("read a file by descriptor", os.fspath(path))
 
 
 def _check_database(args: tuple[Any, ...]) -> None:
@@ -77,14 +84,33 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 def _refuse_in_runs(owner: Any, name: str, action: str) -> None:
     real = getattr(owner, name)
 
-    def call(*args: Any) -> Any:
+    def call(*args: Any, **options: Any) -> Any:
         if current.guarded is not None:
             raise refusal(action)
-        return real(*args)
+        return real(*args, **options)
 
     setattr(owner, name, call)
+
+
+def _refuse_once_imported(module: str, cls: str | None, name: str, action: str) -> None:
+    import_hooks.when_imported(
+        module, lambda found: _refuse_in_runs(getattr(found, cls) if cls else found, name, action)
+    )
 
 
 def install() -> None:
     sys.addaudithook(_audit)
     _refuse_in_runs(builtins, "input", "read the terminal")
+    for module, cls, name, action in [
+        ("multiprocessing.process", "BaseProcess", "start", "start a process"),
+        ("concurrent.futures.process", "ProcessPoolExecutor", "__init__", "start a process"),
+        ("concurrent.interpreters", None, "create", "start an interpreter"),
+        # A pool makes its interpreters on its threads, where an error would only break it.
+        (
+            "concurrent.futures.interpreter",
+            "InterpreterPoolExecutor",
+            "__init__",
+            "start an interpreter",
+        ),
+    ]:
+        _refuse_once_imported(module, cls, name, action)

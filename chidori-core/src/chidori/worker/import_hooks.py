@@ -15,6 +15,12 @@ def when_imported(name: str, patch: Callable[[ModuleType], None]) -> None:
         _waiting.setdefault(name, []).append(patch)
 
 
+def announce_imported() -> None:
+    """Catch up with the modules that were imported while nothing announced them."""
+    for name in [name for name in _waiting if name in sys.modules]:
+        announce(name, sys.modules[name])
+
+
 def announce(name: str, module: ModuleType) -> None:
     for patch in _waiting.pop(name, ()):
         patch(module)

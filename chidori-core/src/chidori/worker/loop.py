@@ -7,6 +7,7 @@ way in every process. This order is part of the journal's format.
 
 import asyncio
 import contextvars
+import functools
 import sys
 import traceback
 from collections import deque
@@ -14,7 +15,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
-from chidori.worker import current, guard, strands
+from chidori.worker import current, guard, import_hooks, strands
 from chidori.worker.strands import POLLS_PER_NAP, RunClosed, Scheduler, Strand
 
 
@@ -33,10 +34,17 @@ class Future(_Numbered, asyncio.Future[Any]):
 class Task(_Numbered, asyncio.Task[Any]):
     __slots__ = ("number",)
 
-    def __init__(self, coro: Any, *, loop: RunLoop, **options: Any) -> None:
+    def __init__(self, coro: Any, *, loop: Any = None, **options: Any) -> None:
+        loop = loop or asyncio.get_event_loop()
+        if not isinstance(loop, RunLoop):
+            self.number = id(self)
+            super().__init__(coro, loop=loop, **options)
+            return
         self.number = loop.scheduler.next_number()
         name = options.pop("name", None) or f"Task-{self.number}"
         super().__init__(coro, loop=loop, name=name, **options)
+        loop.tasks[self] = None
+        self.add_done_callback(loop.tasks.pop)
 
 
 class _Handle(asyncio.Handle):
@@ -76,6 +84,7 @@ class RunLoop(asyncio.AbstractEventLoop):
         self._running = self._stopping = self._closed = False
         self._executor: Executor | None = None
         self._exception_handler: Any = None
+        self._task_factory: Any = None
 
     def _rest(self, strand: Strand, seconds: float | None) -> None:
         self.sleeper = strand
@@ -194,9 +203,9 @@ class RunLoop(asyncio.AbstractEventLoop):
         return future
 
     def create_task(self, coro: Any, **options: Any) -> Task:
-        task = Task(coro, loop=self, **options)
-        self.tasks[task] = None
-        task.add_done_callback(self.tasks.pop)
+        if self._task_factory is None:
+            return Task(coro, loop=self, **options)
+        task: Task = self._task_factory(self, coro, **options)
         return task
 
     def run_in_executor(  # type: ignore[override]
@@ -223,8 +232,11 @@ class RunLoop(asyncio.AbstractEventLoop):
     def is_closed(self) -> bool:
         return self._closed or self.scheduler.closed
 
-    def get_task_factory(self) -> None:
-        return None
+    def get_task_factory(self) -> Any:
+        return self._task_factory
+
+    def set_task_factory(self, factory: Any) -> None:
+        self._task_factory = factory
 
     def get_exception_handler(self) -> Any:
         return self._exception_handler
@@ -257,33 +269,70 @@ class RunLoop(asyncio.AbstractEventLoop):
     subprocess_exec = subprocess_shell = _refuse_process
 
 
-class _Policy(asyncio.unix_events._UnixDefaultEventLoopPolicy):  # type: ignore[name-defined, misc, unused-ignore]
-    """Gives a run, and `asyncio.run` within it, loops of its own."""
+_real_new, _real_get = asyncio.new_event_loop, asyncio.get_event_loop
+_real_set = asyncio.set_event_loop
+_main_default: RunLoop | None = None
 
-    def new_event_loop(self) -> asyncio.AbstractEventLoop:
-        if (strand := strands.executing()) is None:
-            return super().new_event_loop()
-        return RunLoop(strand.scheduler)  # type: ignore[abstract]
 
-    def set_event_loop(self, loop: Any) -> None:
-        if (strand := strands.executing()) is None:
-            super().set_event_loop(loop)
-        else:
-            strand.default_loop = loop
+def use_default(loop: RunLoop | None) -> None:
+    """Runs share the main thread, whose default loop asyncio's C code looks up for itself."""
+    global _main_default
+    if loop is not _main_default:
+        _real_set(_main_default := loop)
 
-    def get_event_loop(self) -> asyncio.AbstractEventLoop:
-        if (strand := strands.executing()) is None:
-            return super().get_event_loop()
-        if strand.default_loop is None:
-            if strand is not strand.scheduler.main:
-                raise RuntimeError("There is no current event loop in this thread.")
-            strand.default_loop = RunLoop(strand.scheduler)  # type: ignore[abstract]
-        return strand.default_loop
+
+def _new_event_loop() -> asyncio.AbstractEventLoop:
+    if (strand := strands.executing()) is None:
+        return _real_new()
+    return RunLoop(strand.scheduler)  # type: ignore[abstract]
+
+
+def _set_event_loop(loop: Any) -> None:
+    if (strand := strands.executing()) is not None:
+        strand.default_loop = loop
+    if strand is not None and strand is strand.scheduler.main:
+        use_default(loop)
+    else:
+        _real_set(loop)
+
+
+def _get_event_loop() -> asyncio.AbstractEventLoop:
+    if (running := asyncio._get_running_loop()) is not None:
+        return running
+    strand = strands.executing()
+    if strand is not None and strand is strand.scheduler.main and strand.default_loop is None:
+        _set_event_loop(_new_event_loop())
+    return _real_get()
+
+
+def _stand_in_for(loop_class: Any) -> None:
+    """A `loop_factory` may name a class. Its selector would wait for a clock that stands still."""
+    real = loop_class.__new__
+
+    def new(cls: Any, *args: Any, **options: Any) -> Any:
+        return real(cls) if strands.executing() is None else _new_event_loop()
+
+    loop_class.__new__ = staticmethod(new)
+
+
+def _adapt_uvloop(uvloop: Any) -> None:
+    _stand_in_for(uvloop.Loop)
+    # Its own `run` insists on its own class.
+    uvloop.run = functools.partial(asyncio.run, loop_factory=uvloop.new_event_loop)
 
 
 def install() -> None:
-    """Take memory addresses out of the order in which asyncio's own helpers work."""
-    asyncio.events._event_loop_policy = _Policy()  # type: ignore[attr-defined]
+    """Give a run loops of its own, and take memory addresses out of the order of their work."""
+    for module in (asyncio, asyncio.events):
+        vars(module).update(
+            new_event_loop=_new_event_loop,
+            set_event_loop=_set_event_loop,
+            get_event_loop=_get_event_loop,
+        )
+    for module in (asyncio, asyncio.tasks):
+        vars(module).update(Task=Task, eager_task_factory=asyncio.create_eager_task_factory(Task))
+    _stand_in_for(asyncio.SelectorEventLoop)
+    import_hooks.when_imported("uvloop", _adapt_uvloop)
     real_as_completed = asyncio.as_completed
 
     def as_completed(awaitables: Any, *, timeout: float | None = None) -> Any:

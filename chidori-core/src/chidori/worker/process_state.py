@@ -1,10 +1,12 @@
-"""Gives each run its own logging configuration and `sys.path`, which Python keeps per process."""
+"""Gives each run its own logging setup, `sys.path` and lazy imports in a shared process."""
 
 import functools
 import logging
 import operator
 import sys
 from typing import Any
+
+from chidori.worker import laziness
 
 _LOGGING_GLOBALS = ("_logRecordFactory", "_loggerClass", "_levelToName", "_nameToLevel")
 
@@ -23,17 +25,17 @@ def _copy_each(attributes: _Attributes) -> _Attributes:
 
 
 @functools.cache
-def _untouched() -> tuple[list[tuple[object, _Attributes]], tuple[Any, ...], list[str]]:
+def _untouched() -> tuple[list[tuple[object, _Attributes]], tuple[Any, ...], list[str], Any]:
     """Return the state as it was before the worker's first run."""
     manager = logging.root.manager
     owners: list[object] = [manager, logging.root, *manager.loggerDict.values()]
     objects = [(each, _copy_each(vars(each))) for each in owners]
-    return objects, tuple(map(_copy, _module_state(logging))), list(sys.path)
+    return objects, tuple(map(_copy, _module_state(logging))), list(sys.path), laziness.settings()
 
 
 class ProcessState:
     def __init__(self) -> None:
-        objects, module, path = _untouched()
+        objects, module, path, self._laziness = _untouched()
         self._objects = [(owner, _copy_each(attributes)) for owner, attributes in objects]
         self._module = tuple(map(_copy, module))
         self._path = list(path)
@@ -44,7 +46,9 @@ class ProcessState:
             return
         if _active is not None:
             _active._module, _active._path = _module_state(logging), sys.path
+            _active._laziness = laziness.settings()
         _active = self
+        laziness.apply(self._laziness)
         for owner, attributes in self._objects:
             owner.__dict__ = attributes
         module: Any = logging
@@ -58,7 +62,7 @@ class ProcessState:
 
     def release(self) -> None:
         """Keep the active state for another run, if the one that has ended changed nothing."""
-        state = self._objects, _module_state(logging), sys.path
+        state = self._objects, _module_state(logging), sys.path, laziness.settings()
         if len(_spares) < _SPARES and state == _untouched():
             _spares.append(self)
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from chidori.worker import current, import_hooks, reads
+from chidori.worker import current, import_hooks, laziness, reads
 
 _INSTALLED = tuple({os.path.join(prefix, "") for prefix in (sys.prefix, sys.base_prefix)})
 _OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
@@ -39,6 +39,10 @@ class Project:
         self.entry_module = "__agent__" if taken else stem
         self._code: dict[tuple[str, str], tuple[CodeType, Any]] = {}
         self._names: dict[str, str] = {}
+        self.texts: dict[str, str] = {}
+        """The source of each module that has been executed, by file name."""
+        self.may_import_lazily = laziness.is_used_in(files.values())
+        self.lazy_submodules = laziness.submodules(files.values() if self.may_import_lazily else ())
         # A virtual environment is often inside the project. A project under /usr is not in one.
         self._not_data = tuple(
             folder
@@ -125,6 +129,7 @@ class Project:
             self._code[name, text] = code, lines
             self._names[filename] = name
         code, linecache.cache[filename] = self._code[name, text]
+        self.texts[filename] = text
         exec(code, module.__dict__)
 
     def _text(self, name: str) -> str | None:
@@ -188,6 +193,9 @@ class Importer:
         assert self.project is not None
         assert module.__spec__ is not None
         self.modules[module.__name__] = module
+        if pending := self.project.lazy_submodules.get(module.__name__):
+            vars(module)["__pending__"] = pending
+            module.__class__ = laziness.Package
         if module.__spec__.loader_state is not None:
             try:
                 self.project.execute(module, *module.__spec__.loader_state)
@@ -234,5 +242,6 @@ def exempt_installed_imports() -> None:
         return module
 
     bootstrap._find_spec, bootstrap._load_unlocked = find_spec, load
+    import_hooks.announce_imported()
     if "numpy" in sys.modules:
         importlib.import_module("numpy.random")

@@ -1,5 +1,6 @@
 """Makes `os.urandom`, and with it `random`, `secrets` and `uuid`, the current run's own."""
 
+import functools
 import hashlib
 import os
 import random
@@ -9,6 +10,14 @@ from typing import Any
 
 from chidori.worker import current
 from chidori.worker.clock import replace_builtin
+
+# What `uuid` remembers, to keep the ids that it makes within one tick in order.
+_UUID_STATE = {
+    "_last_timestamp": None,
+    "_last_timestamp_v6": None,
+    "_last_timestamp_v7": None,
+    "_last_counter_v7": 0,
+}
 
 
 class Randomness:
@@ -20,6 +29,7 @@ class Randomness:
     def __init__(self, seeds: list[tuple[int, str]]) -> None:
         self.deliveries = 0
         """How many the run has had. The stream follows it only when something is drawn."""
+        self.uuid_state = _UUID_STATE
         self._seeds = seeds
         self._seed = b""
         self._delivery = 0
@@ -77,9 +87,41 @@ def install() -> None:
     random.Random.seed = seed  # type: ignore[method-assign]
     # Without its C helper, uuid1 takes its time and randomness from the modules above.
     uuid._generate_time_safe = None  # type: ignore[attr-defined]
+    for name in ("uuid1", "uuid6", "uuid7"):
+        setattr(uuid, name, _with_own_state(getattr(uuid, name)))
+    real_node = uuid.getnode
+
+    def getnode() -> int:
+        run = current.run
+        return real_node() if run is None else int(run.reads.read("node", "", real_node))
+
+    uuid.getnode = getnode
+    if real_getrandom := getattr(os, "getrandom", None):
+
+        def getrandom(size: int, flags: int = 0) -> bytes:
+            return real_getrandom(size, flags) if current.run is None else urandom(size)
+
+        vars(os)["getrandom"] = getrandom
     for name in random.__all__:
         if not isinstance(getattr(random, name), type):
             setattr(random, name, staticmethod(_per_run(name)))
+
+
+def _with_own_state(real: Any) -> Any:
+    @functools.wraps(real)
+    def call(*args: Any, **options: Any) -> Any:
+        if current.run is None:
+            return real(*args, **options)
+        module, randomness = vars(uuid), current.run.randomness
+        outer = {name: module[name] for name in _UUID_STATE}
+        module.update(randomness.uuid_state)
+        try:
+            return real(*args, **options)
+        finally:
+            randomness.uuid_state = {name: module[name] for name in _UUID_STATE}
+            module.update(outer)
+
+    return call
 
 
 def _per_run(name: str) -> Any:

@@ -4,6 +4,7 @@ import builtins
 import io
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ MAX_FILE_BYTES = 64 * 2**20
 
 _real_open, _real_stat, _real_lstat = io.open, os.stat, os.lstat
 _real_listdir, _real_scandir, _real_access = os.listdir, os.scandir, os.access
+_real_readlink, _real_putenv, _real_unsetenv = os.readlink, os.putenv, os.unsetenv
+_real_reload = os.reload_environ
 
 
 class Reads:
@@ -53,7 +56,12 @@ class Reads:
 def install() -> None:
     builtins.open = io.open = _open
     os.listdir, os.scandir, os.access = _listdir, _scandir, _access
-    os.stat, os.lstat = _stat, _lstat
+    os.stat, os.lstat, os.readlink = _stat, _lstat, _readlink
+    os.putenv, os.unsetenv, os.reload_environ = _putenv, _unsetenv, _reload_environ
+    # These keep the `open` that they find when they are imported.
+    for module, name in [("bz2", "_builtin_open"), ("tarfile", "bltn_open")]:
+        if module in sys.modules:
+            setattr(sys.modules[module], name, _open)
     os.environ.__class__ = _Environment
 
 
@@ -96,11 +104,38 @@ class _Environment(os._Environ[str]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def clear(self) -> None:
+        for name in list(self):
+            if current.run is None:
+                del self[name]
+            else:
+                current.run.reads.environment_edits[name] = None
+
+
+def _putenv(name: Any, value: Any, /) -> None:
+    if current.run is None:
+        _real_putenv(name, value)
+    else:
+        current.run.reads.environment_edits[os.fsdecode(name)] = os.fsdecode(value)
+
+
+def _unsetenv(name: Any, /) -> None:
+    if current.run is None:
+        _real_unsetenv(name)
+    else:
+        current.run.reads.environment_edits[os.fsdecode(name)] = None
+
+
+def _reload_environ() -> None:
+    """A run's view is always up to date, and the process's is shared with other runs."""
+    if current.guarded is None:
+        _real_reload()
+
 
 # Files
 
 
-def _data_file(path: Any) -> str | None:
+def data_file(path: Any) -> str | None:
     """Return the name of *path* in the current run's project, if it is one of its data files."""
     if current.run is None or not isinstance(path, str | os.PathLike):
         return None
@@ -147,7 +182,7 @@ def _open(
     closefd: bool = True,
     opener: Any = None,
 ) -> Any:
-    name = _data_file(file) if opener is None and set(mode) <= set("rbt") else None
+    name = data_file(file) if opener is None and set(mode) <= set("rbt") else None
     if name is None:
         return _real_open(file, mode, buffering, encoding, errors, newline, closefd, opener)
     content = _RecordedFile(_observe("file", name, file, lambda: read_bytes(file)))
@@ -162,7 +197,7 @@ def _open(
 
 
 def _stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
-    name = _data_file(path) if dir_fd is None else None
+    name = data_file(path) if dir_fd is None else None
     if name is None:
         return _real_stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
@@ -182,8 +217,15 @@ def _lstat(path: Any, *, dir_fd: int | None = None) -> os.stat_result:
     return _stat(path, dir_fd=dir_fd, follow_symlinks=False)
 
 
+def _readlink(path: Any, *, dir_fd: int | None = None) -> Any:
+    name = data_file(path) if dir_fd is None else None
+    if name is None:
+        return _real_readlink(path, dir_fd=dir_fd)
+    return _observe("link", name, path, lambda: _real_readlink(path))
+
+
 def _access(path: Any, mode: int, **options: Any) -> bool:
-    name = None if options else _data_file(path)
+    name = None if options else data_file(path)
     if name is None:
         return _real_access(path, mode, **options)
     return bool(_observe(f"access{mode}", name, path, lambda: _real_access(path, mode)))
@@ -202,12 +244,12 @@ def _listing(name: str, path: Any) -> list[tuple[str, int, bool]]:
 
 
 def _listdir(path: Any = ".") -> list[Any]:
-    name = _data_file(path)
+    name = data_file(path)
     return _real_listdir(path) if name is None else [entry[0] for entry in _listing(name, path)]
 
 
 def _scandir(path: Any = ".") -> Any:
-    name = _data_file(path)
+    name = data_file(path)
     if name is None:
         return _real_scandir(path)
     return _Scan(_Entry(path, *entry) for entry in _listing(name, path))

@@ -21,7 +21,7 @@ from chidori.wire.messages import (
     Turn,
 )
 from chidori.worker import clock, current, failures, signature
-from chidori.worker.loop import Future, RunLoop, Timer
+from chidori.worker.loop import Future, RunLoop, Timer, use_default
 from chidori.worker.process_state import fresh_state
 from chidori.worker.project import Project, importer
 from chidori.worker.randomness import Randomness
@@ -214,12 +214,14 @@ class AgentRun:
             self._process_state.release()
         finally:
             self._leave()
+            use_default(None)
             importer.activate(self.project, {})
 
     def _enter(self) -> None:
         importer.activate(self.project, self._modules)
         clock.use_zone(self.spec["zone"])
         self._process_state.activate()
+        use_default(self.scheduler.main.default_loop)
         current.run = current.guarded = self
 
     def _leave(self) -> None:

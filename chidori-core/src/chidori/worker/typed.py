@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # A value of exactly one of these types needs no conversion, which spares most agents cattrs.
 SIMPLE = (str, int, dict, list, float, bool, bytes, types.NoneType)
+TEMPLATE_REMEDY = 'Write f"..." for text. Give the values of SQL or of a command as arguments.'
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 # Ways to take a pydantic model apart, best first, and whether unset fields must stay unset.
 _FORMS = ((simplify, True), (records.simplify_by_attribute, True), (simplify, False))
@@ -46,6 +47,8 @@ def pack_for(what: str, value: Any) -> Any:
 
 
 def remedy_for(error: ValueRefused, otherwise: str) -> str:
+    if str(error).startswith("a template string "):
+        return TEMPLATE_REMEDY
     if str(error).startswith(("a generator ", "a async_generator ")):
         return "Return a list instead of yielding."
     return "Is an `await` missing?" if str(error).startswith("a coroutine ") else otherwise
