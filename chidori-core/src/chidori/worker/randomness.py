@@ -92,8 +92,10 @@ def install() -> None:
     real_node = uuid.getnode
 
     def getnode() -> int:
-        run = current.run
-        return real_node() if run is None else int(run.reads.read("node", "", real_node))
+        if current.run is None:
+            return real_node()
+        # Recorded with the machine's variables, under a name that none of them can have.
+        return int(current.run.reads.read("env", "=node", lambda: str(real_node())))
 
     uuid.getnode = getnode
     if real_getrandom := getattr(os, "getrandom", None):
