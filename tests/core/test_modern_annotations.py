@@ -222,13 +222,13 @@ if sys.version_info >= (3, 15):
                 name: str | None | UNSET = UNSET
 
             @chidori.effect
-            def echo(patches: frozendict[str, Patch], keyed: dict, n: int | UNSET = UNSET) -> str:
+            def echo(patches: frozendict[str, Patch], keyed: set[frozendict[str, int]], n: int | UNSET = UNSET) -> str:
                 return repr((patches, keyed, n))
 
             @chidori.agent
             async def main():
                 await chidori.prompt("Hello", tools=[echo])
-                sent = frozendict(a=Patch(), b=Patch(None)), {frozendict(a=1): 2}, UNSET
+                sent = frozendict(a=Patch(), b=Patch(None)), {frozendict(a=1)}, UNSET
                 return await echo(*sent) == await echo(*sent[:2]) == repr(sent)
         """)
         model = Fake(says("Hi."))

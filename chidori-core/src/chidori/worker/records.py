@@ -13,7 +13,7 @@ from typing import Any
 from chidori.worker.hints import is_sentinel
 
 _SEQUENCES = (list, tuple, collections.deque)
-_MAPPINGS: tuple[Any, ...] = (dict, getattr(builtins, "frozendict", dict))  # New in Python 3.15.
+MAPPINGS: tuple[Any, ...] = (dict, getattr(builtins, "frozendict", dict))  # New in Python 3.15.
 _SETS = (set, frozenset)
 _PLAIN = (str, int, float, bool, bytes, list, dict)
 
@@ -104,7 +104,7 @@ def loss(
     if cls in (str, int, float):
         # An annotation may convert these, as it does an agent's input.
         changed = cls is type(rebuilt) and value != rebuilt and value == value
-    elif isinstance(value, _MAPPINGS) and isinstance(rebuilt, _MAPPINGS):
+    elif isinstance(value, MAPPINGS) and isinstance(rebuilt, MAPPINGS):
         dropped = [key for key in value if key not in rebuilt]
         if dropped and (in_model or len(value) > len(rebuilt)):
             return f"a dict with the key {dropped[0]!r} would not come back as one"

@@ -209,8 +209,10 @@ def _shape(annotation: Any) -> tuple[type, ...] | None:
     cls = typing.get_origin(annotation) or annotation
     if not isinstance(cls, type) or issubclass(cls, str | bytes | enum.Enum):
         return None
-    if is_record(cls) or issubclass(cls, collections.abc.Mapping):
+    if is_record(cls):
         return (dict,)
+    if issubclass(cls, collections.abc.Mapping):
+        return records.MAPPINGS
     return (list, set, tuple, frozenset) if issubclass(cls, collections.abc.Collection) else None
 
 
@@ -301,6 +303,10 @@ def _make_converter(recorded: bool) -> cattrs.Converter:
 
         def structure(value: Any, _: Any) -> Any:
             if not isinstance(value, shape):
+                if dict in shape and isinstance(value, records.MAPPINGS):
+                    raise ValueError(
+                        "in a set or a key, it cannot be written as JSON and read back"
+                    )
                 raise _expected(annotation, value)
             return hook(value, annotation)
 
