@@ -6,6 +6,7 @@ the types listed here, so it never imports or runs anything that the data names.
 """
 
 import base64
+import builtins
 import datetime
 import decimal
 import enum
@@ -16,6 +17,7 @@ import re
 import uuid
 import zoneinfo
 from collections.abc import Callable, Mapping
+from string.templatelib import Template
 from typing import Any
 
 import orjson
@@ -29,6 +31,8 @@ MAX_LENGTH = 100_000_000
 _SURROGATE = re.compile("([\ud800-\udfff])")
 # JSON leaves these raw, and terminals act on them.
 _TERMINAL_CONTROLS = re.compile("[\x7f-\x9f]")
+
+_FrozenDict = getattr(builtins, "frozendict", dict)  # New in Python 3.15.
 
 Fallback = Callable[[Any], Any]
 
@@ -108,7 +112,8 @@ def _pack_rare(value: Any, fallback: Fallback | None, depth: int) -> Any:
             return pack(float(value))
     if fallback is not None and (simpler := fallback(value)) is not value:
         return pack(simpler, fallback, depth)
-    raise ValueRefused(f"a {type(value).__qualname__} cannot be written as JSON and read back")
+    kind = "template string" if isinstance(value, Template) else type(value).__qualname__
+    raise ValueRefused(f"a {kind} cannot be written as JSON and read back")
 
 
 def _too_long() -> ValueRefused:
@@ -160,6 +165,8 @@ def json_text(value: Any, *, indent: int | None = None) -> str:
 def _hashable(value: Any) -> Any:
     if isinstance(value, list):
         return tuple(map(_hashable, value))
+    if isinstance(value, dict):
+        return _FrozenDict({key: _hashable(item) for key, item in value.items()})
     return frozenset(value) if isinstance(value, set) else value
 
 
