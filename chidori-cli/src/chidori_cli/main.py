@@ -11,8 +11,8 @@ _RUN_AGENTS = ("run", "dev", "resume", "answer", "signal", "replay", "verify", "
 
 
 def main() -> None:
-    # The default has the collector walk the same fresh modules over and over during imports.
-    gc.set_threshold(50_000)
+    # Above what starting up allocates, so that the collector does not walk the fresh modules.
+    gc.set_threshold(200_000)
     if len(sys.argv) > 1 and sys.argv[1] in _RUN_AGENTS:
         chidori.head_start(breakpoints=True)
     for stream in (sys.stdout, sys.stderr):
