@@ -51,18 +51,25 @@ def wheels(repository, tmp_path_factory):
     return found
 
 
-def environment_with(folder, *requirements):
-    sh(*UV, "venv", "-q", "--python", sys.executable, folder / "venv", cwd=folder)
-    sh(*UV, "pip", "install", "-q", "--python", folder / "venv", *requirements, cwd=folder)
-    return folder / "venv/bin"
+@pytest.fixture(scope="module")
+def environment_with(tmp_path_factory):
+    """Leaves nothing but what is asked for. Packages that stay keep their bytecode."""
+    venv = tmp_path_factory.mktemp("venv")
+    sh(*UV, "venv", "-q", "--python", sys.executable, cwd=venv)
+
+    def install(*requirements):
+        sh(*UV, "pip", "install", "-q", "--exact", "-p", ".venv", *requirements, cwd=venv)
+        return venv / ".venv/bin"
+
+    return install
 
 
 @pytest.mark.parametrize("origin", ["wheels", "git"])
-def test_a_clean_install_runs_the_example(request, repository, tmp_path, origin):
+def test_a_clean_install_runs_the_example(request, environment_with, repository, tmp_path, origin):
     if origin == "wheels":
-        programs = environment_with(tmp_path, *request.getfixturevalue("wheels").values())
+        programs = environment_with(*request.getfixturevalue("wheels").values())
     else:
-        programs = environment_with(tmp_path, f"git+file://{repository}")
+        programs = environment_with(f"git+file://{repository}")
     examples = shutil.copytree(ROOT / "docs/examples", tmp_path / "examples")
 
     output = sh(programs / "python", examples / "survive_a_crash.py", cwd=tmp_path, env=BASE_ENV)
@@ -75,10 +82,11 @@ def test_a_clean_install_runs_the_example(request, repository, tmp_path, origin)
     )
 
 
-def test_a_provider_in_its_own_distribution_is_found_by_its_entry_point(wheels, tmp_path):
+def test_a_provider_in_its_own_distribution_is_found_by_its_entry_point(
+    environment_with, wheels, tmp_path
+):
     plugin = ROOT / "docs/examples/chidori-shout"
     programs = environment_with(
-        tmp_path,
         wheels["chidori_core"],
         wheels["chidori_cli"],
         shutil.copytree(plugin, tmp_path / "plugin"),
@@ -104,8 +112,10 @@ def test_a_provider_in_its_own_distribution_is_found_by_its_entry_point(wheels, 
     assert "Install chidori-http" in no_http
 
 
-def test_a_command_or_setting_whose_plugin_is_missing_says_what_to_install(wheels, tmp_path):
-    programs = environment_with(tmp_path, wheels["chidori_core"], wheels["chidori_cli"])
+def test_a_command_or_setting_whose_plugin_is_missing_says_what_to_install(
+    environment_with, wheels, tmp_path
+):
+    programs = environment_with(wheels["chidori_core"], wheels["chidori_cli"])
     (tmp_path / "agent.py").write_text("import chidori\n@chidori.agent\ndef main(): return 1\n")
     (tmp_path / "agent.ts").touch()
     (tmp_path / "agent.star").touch()
@@ -184,10 +194,10 @@ def with_what_it_declares(name):
 
 
 @pytest.mark.parametrize("name", PROJECTS)
-def test_core_and_any_one_plugin_work_alone(wheels, project, tmp_path, name):
+def test_core_and_any_one_plugin_work_alone(environment_with, wheels, project, name):
     needed = (wheels[each.replace("-", "_")] for each in with_what_it_declares(name))
     # A pytest plugin is loaded by its user's pytest.
-    programs = environment_with(tmp_path, *needed, *["pytest"] * (name == "chidori-testing"))
+    programs = environment_with(*needed, *["pytest"] * (name == "chidori-testing"))
     agent = project.write(*SAYS_IT_WORKS.get(name, python_agent("'works'")))
     configure(project, shop=STDIO)
 

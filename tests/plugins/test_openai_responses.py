@@ -83,12 +83,13 @@ def test_the_official_sdk_reads_the_mock_as_it_was_scripted(server):
     ],
 )
 async def test_only_openai_itself_gets_responses_unasked(monkeypatch, variables, path):
-    async def path_of_the_unsent_request(self, path, *_):
-        return path
+    async def keep_it_unsent(self, path, *_):
+        raise LookupError(path)
 
-    monkeypatch.setattr(Endpoint, "complete", path_of_the_unsent_request)
+    monkeypatch.setattr(Endpoint, "complete", keep_it_unsent)
 
-    assert await complete({"OPENAI_API_KEY": KEY} | variables) == path
+    with pytest.raises(LookupError, match=f"^{path}$"):
+        await complete({"OPENAI_API_KEY": KEY} | variables)
 
 
 async def test_an_unknown_protocol_is_named(env):
