@@ -1,13 +1,16 @@
 """Keeps the engine's loop from sleeping between the quick turns of a lone run.
 
-Waking a sleeping CPU, with its caches cold, costs more than such a turn does.
+Waking a sleeping CPU, with its caches cold, costs more than such a turn does. The worker does
+sleep, which leaves a CPU for the executor and the database.
 """
 
 import asyncio
 import os
 from time import monotonic
 
-from chidori.wire.frames import BRISK_MESSAGES, BRISK_SECONDS
+_BRISK_SECONDS = 0.002
+_BRISK_TURNS = 4
+"""After this many, each that soon after the last, the engine waits awake for the next."""
 
 
 class Vigil:
@@ -20,8 +23,8 @@ class Vigil:
     def note_turn(self) -> None:
         now = monotonic()
         self._streak = self._streak + 1 if now < self._until else 0
-        self._until = now + BRISK_SECONDS
-        if self._streak >= BRISK_MESSAGES and not self._is_kept:
+        self._until = now + _BRISK_SECONDS
+        if self._streak >= _BRISK_TURNS and not self._is_kept:
             self._is_kept = True
             self._loop.call_soon(self._keep)
 

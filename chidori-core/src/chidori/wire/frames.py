@@ -6,9 +6,6 @@ from typing import Any
 import orjson
 
 RECEIVE_BYTES = 65536
-BRISK_SECONDS = 0.001
-BRISK_MESSAGES = 4
-"""After this many, each that soon after the last, engine and worker wait awake for the next."""
 
 _length = struct.Struct(">I").unpack_from
 

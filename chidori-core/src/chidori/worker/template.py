@@ -107,7 +107,7 @@ def _descriptors_from(template: socket.socket) -> list[int]:
 
 def _become(role: bytes, descriptor: int, second: int, tally: int | None = None) -> None:
     os.set_inheritable(second, False)
-    engine = Connection(descriptor, vigilant=role == WORKER)
+    engine = Connection(descriptor)
     if (options := engine.receive_one()) is None:
         return
     if role == WORKER:

@@ -20,7 +20,7 @@ from chidori.wire.messages import RunSpec
 _RUNS_PER_WORKER = 5000
 _IDLE_EXECUTORS = 8
 # The engine needs a core too.
-_SHARED_WORKERS = max(1, (os.cpu_count() or 1) - 1)
+_SHARED_WORKERS = max(1, (os.process_cpu_count() or 1) - 1)
 # File times are coarse, so a file this young could change again and keep its stamp.
 _SETTLED_NANOSECONDS = 50_000_000
 
