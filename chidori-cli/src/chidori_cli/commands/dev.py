@@ -22,6 +22,8 @@ from chidori_cli.terminal.text import count, say, show_json
 
 _WATCHING = "Watching for changes."
 _MODULES = (".py", ".star", ".ts", ".mts", ".js", ".mjs")
+_FILE_CLOCK_LAG_SECONDS = 0.02
+"""Files are dated by a coarse clock, so a save that soon after a run would seem part of it."""
 
 
 class _Loop:
@@ -69,6 +71,7 @@ class _Loop:
         finally:
             self._idle_since = time.time()
             self.progress.finish()
+        await asyncio.sleep(_FILE_CLOCK_LAG_SECONDS)
         report_denials(view.denials)
         if view.status == "completed":
             show_json(view.output)
