@@ -20,10 +20,14 @@ from chidori_cli.terminal.asking import Terminal
 from chidori_cli.terminal.progress import Progress
 from chidori_cli.terminal.text import count, say, show_json
 
-_WATCHING = "Watching for changes."
 _MODULES = (".py", ".star", ".ts", ".mts", ".js", ".mjs")
 _FILE_CLOCK_LAG_SECONDS = 0.02
 """Files are dated by a coarse clock, so a save that soon after a run would seem part of it."""
+
+
+async def _say_watching(summary: str) -> None:
+    await asyncio.sleep(_FILE_CLOCK_LAG_SECONDS)
+    say(f"{summary}Watching for changes.")
 
 
 class _Loop:
@@ -52,6 +56,22 @@ class _Loop:
 
     async def run_once(self, engine: chidori.Engine, changed: Collection[Path]) -> bool:
         """Return whether the run has taken in the *changed* files."""
+        try:
+            view = await self._settle(engine, changed)
+        except chidori.ChidoriError as error:
+            await _say_watching(f"Error: {error}\n")
+            return False
+        report_denials(view.denials)
+        if view.status == "completed":
+            show_json(view.output)
+        elif view.ended:
+            report_failure(view.error, view.traceback)
+        else:
+            say(f"Paused, waiting for: {view.waiting_for}")
+        await _say_watching(f"{count(self._made, 'call')} made, {self._kept:,} from the journal. ")
+        return True
+
+    async def _settle(self, engine: chidori.Engine, changed: Collection[Path]) -> chidori.RunView:
         self._idle_since = math.inf
         try:
             input = build_input(self._inputs)
@@ -64,24 +84,10 @@ class _Loop:
             else:
                 await self.run.interrupt()
                 await engine.rerun(self.run.id, self._file, input=input, changed_files=changed)
-            view = await wait_out_pauses(self.run)
-        except chidori.ChidoriError as error:
-            say(f"Error: {error}\n{_WATCHING}")
-            return False
+            return await wait_out_pauses(self.run)
         finally:
             self._idle_since = time.time()
             self.progress.finish()
-        await asyncio.sleep(_FILE_CLOCK_LAG_SECONDS)
-        report_denials(view.denials)
-        if view.status == "completed":
-            show_json(view.output)
-        elif view.ended:
-            report_failure(view.error, view.traceback)
-        else:
-            say(f"Paused, waiting for: {view.waiting_for}")
-        made = count(self._made, "call")
-        say(f"{made} made, {self._kept:,} from the journal. {_WATCHING}")
-        return True
 
     async def is_affected_by(self, path: Path) -> bool:
         # Any module counts, since the one being mended may be what keeps the agent from loading.
