@@ -1,5 +1,6 @@
 """Chidori works when installed away from this checkout."""
 
+import functools
 import json
 import re
 import shutil
@@ -51,25 +52,25 @@ def wheels(repository, tmp_path_factory):
     return found
 
 
+def install(folder, *requirements):
+    """Leave the folder's environment with nothing but what is asked for."""
+    sh(*UV, "venv", "-q", "--allow-existing", "--python", sys.executable, cwd=folder)
+    sh(*UV, "pip", "install", "-q", "--exact", "-p", ".venv", *requirements, cwd=folder)
+    return folder / ".venv/bin"
+
+
 @pytest.fixture(scope="module")
 def environment_with(tmp_path_factory):
-    """Leaves nothing but what is asked for. Packages that stay keep their bytecode."""
-    venv = tmp_path_factory.mktemp("venv")
-    sh(*UV, "venv", "-q", "--python", sys.executable, cwd=venv)
-
-    def install(*requirements):
-        sh(*UV, "pip", "install", "-q", "--exact", "-p", ".venv", *requirements, cwd=venv)
-        return venv / ".venv/bin"
-
-    return install
+    """One folder serves several tests, so that the packages which stay keep their bytecode."""
+    return functools.partial(install, tmp_path_factory.mktemp("environment"))
 
 
 @pytest.mark.parametrize("origin", ["wheels", "git"])
-def test_a_clean_install_runs_the_example(request, environment_with, repository, tmp_path, origin):
+def test_a_clean_install_runs_the_example(request, repository, tmp_path, origin):
     if origin == "wheels":
-        programs = environment_with(*request.getfixturevalue("wheels").values())
+        programs = install(tmp_path, *request.getfixturevalue("wheels").values())
     else:
-        programs = environment_with(f"git+file://{repository}")
+        programs = install(tmp_path, f"git+file://{repository}")
     examples = shutil.copytree(ROOT / "docs/examples", tmp_path / "examples")
 
     output = sh(programs / "python", examples / "survive_a_crash.py", cwd=tmp_path, env=BASE_ENV)
